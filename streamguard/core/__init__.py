@@ -1,0 +1,1 @@
+"""Values, errors and protocols that every other layer shares. No I/O."""

@@ -1,0 +1,111 @@
+"""Every error that streamguard raises. None of them carries model text.
+
+StreamGuardError
+├── Stopped               the run has ended; nothing new starts in it
+│   └── Denied            ... because an authorizer, or doubt, said no
+│       └── EventTooLarge
+├── ReviewPending         a person must decide first; the run goes on
+├── ToolRejected          the response calls a rejected tool; the run goes on
+├── IncompleteOutput      the provider failed; nothing was released; a retry is safe
+│   ├── MalformedOutput
+│   └── HoldCapacityExceeded
+├── ConfigError           the application's mistake
+│   └── UnknownRoute
+├── ReviewError           no such review, or it is no longer open
+└── StoreError
+"""
+
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+from .decision import Decision
+from .usage import NO_USAGE, Usage
+
+
+@dataclass(slots=True)
+class StartedTool:
+    """A tool that had begun when its run stopped."""
+
+    name: str
+    call_id: str
+    state: Literal["executed", "unknown"]
+    evidence: str | None
+
+
+class StreamGuardError(Exception):
+    code: str = "STREAMGUARD_ERROR"
+    retryable = False
+    usage: Usage = NO_USAGE
+    """The task's cumulative usage when the error was raised."""
+    task_id: str | None = None
+    decision: Decision | None = None
+    decision_id: str | None = None
+
+    def __init__(self, message: str, *, code: str | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        if code is not None:
+            self.code = code
+
+    def __str__(self) -> str:
+        return f"{self.code}: {self.message}"
+
+    def copy(self, kind: type[Any] | None = None) -> Self:
+        """The same error without its traceback and context, which can reach held text."""
+        fresh: Self = Exception.__new__(kind or type(self))
+        fresh.args = self.args
+        fresh.__dict__.update(self.__dict__)
+        return fresh
+
+
+class Stopped(StreamGuardError):
+    code = "RUN_STOPPED"
+    tools: tuple[StartedTool, ...] = ()
+
+
+class Denied(Stopped):
+    code = "DENIED"
+
+
+class EventTooLarge(Denied):
+    code = "EVENT_TOO_LARGE"
+
+
+class ReviewPending(StreamGuardError):
+    code = "REVIEW_PENDING"
+    review_id: str = ""
+
+
+class ToolRejected(StreamGuardError):
+    code = "TOOL_REJECTED"
+    rejection: dict[str, Any] | None = None
+    """What to tell the model."""
+
+
+class IncompleteOutput(StreamGuardError):
+    code = "INCOMPLETE_OUTPUT"
+    retryable = True
+
+
+class MalformedOutput(IncompleteOutput):
+    code = "MALFORMED_OUTPUT"
+
+
+class HoldCapacityExceeded(IncompleteOutput):
+    code = "HOLD_CAPACITY_EXCEEDED"
+
+
+class ConfigError(StreamGuardError):
+    code = "CONFIG_ERROR"
+
+
+class UnknownRoute(ConfigError):
+    code = "UNKNOWN_ROUTE"
+
+
+class ReviewError(StreamGuardError):
+    code = "REVIEW_ERROR"
+
+
+class StoreError(StreamGuardError):
+    code = "STORE_UNAVAILABLE"

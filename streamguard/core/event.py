@@ -1,0 +1,155 @@
+"""What an authorizer is shown."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal, Self
+
+from . import jsonio
+from .usage import NO_USAGE, Usage
+
+Kind = Literal["output", "tool_call", "tool_result"]
+Channel = Literal[
+    "text", "reasoning", "refusal", "tool_name", "tool_arguments", "tool_result", "other"
+]
+
+
+@dataclass(slots=True)
+class ToolCall:
+    name: str
+    arguments: Any
+    """Parsed JSON; `{}` if the model wrote nothing, the raw string if it wrote no JSON."""
+    id: str | None = None
+    declared: bool = False
+    """The application runs this tool through the gate, which will decide on it again then."""
+    hosted: bool = False
+    """The provider runs this tool; `arguments` is its definition in the request."""
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"id": self.id, "name": self.name, "arguments": self.arguments}
+
+
+@dataclass(frozen=True, slots=True)
+class Media:
+    """Binary or opaque data, which is described instead of shown."""
+
+    type: str
+    size: int
+    sha256: str
+
+
+@dataclass(frozen=True, slots=True)
+class Industry:
+    """A business domain and its typed values, such as `Industry("banking", {"amount": 5})`."""
+
+    domain: str
+    fields: Mapping[str, Any]
+
+
+@dataclass(slots=True)
+class Output:
+    """All that a model wrote. `text`, `reasoning` and `refusal` hold one string a choice."""
+
+    text: list[str] = field(default_factory=list)
+    reasoning: list[str] = field(default_factory=list)
+    refusal: list[str] = field(default_factory=list)
+    tool_calls: list[ToolCall] = field(default_factory=list)
+    media: list[Media] = field(default_factory=list)
+    other: dict[str, list[str]] = field(default_factory=dict)
+    """Every other string, by where it stood: citations, server-side tools, unknown fields."""
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "text": self.text,
+            "reasoning": self.reasoning,
+            "refusal": self.refusal,
+            "tool_calls": [call.to_dict() for call in self.tool_calls],
+            "media": [asdict(item) for item in self.media],
+            "other": self.other,
+        }
+
+
+@dataclass(slots=True, repr=False)
+class Event:
+    """A model's output, a tool call about to run, or that tool's result. Do not modify it."""
+
+    kind: Kind
+    task_id: str
+    facts: Mapping[str, Any] = field(default_factory=dict)
+    model: str | None = None
+    usage: Usage = NO_USAGE
+    task_usage: Usage = NO_USAGE
+    output: Output = field(default_factory=Output)
+    tool: ToolCall | None = None
+    result: Any = None
+    industry: Industry | None = None
+    framework: str | None = None
+    _bytes: bytes | None = field(default=None, init=False, compare=False)
+
+    def __repr__(self) -> str:
+        # Error trackers print the repr of local variables, so it must hold no model text.
+        return f"<Event {self.kind} of task {self.task_id!r}>"
+
+    def strings(self) -> Iterator[tuple[Channel, str]]:
+        """Every non-empty `(channel, text)`, in a stable order, with tool arguments decoded."""
+        return (pair for pair in self._strings() if pair[1])
+
+    def _strings(self) -> Iterator[tuple[Channel, str]]:
+        if self.kind == "tool_result":
+            for text in jsonio.leaves(self.result):
+                yield "tool_result", text
+            return
+        output = self.output
+        for text in output.text:
+            yield "text", text
+        for text in output.reasoning:
+            yield "reasoning", text
+        for text in output.refusal:
+            yield "refusal", text
+        for call in [self.tool] if self.tool else output.tool_calls:
+            yield "tool_name", call.name
+            for text in jsonio.leaves(call.arguments):
+                yield "tool_arguments", text
+        for texts in output.other.values():
+            for text in texts:
+                yield "other", text
+
+    def to_bytes(self) -> bytes:
+        """The event as compact JSON. Its length is what `max_event_bytes` limits."""
+        if self._bytes is None:
+            self._bytes = jsonio.dumps(self._to_dict())
+        return self._bytes
+
+    def _to_dict(self) -> dict[str, Any]:
+        data: dict[str, Any] = {"kind": self.kind, "task_id": self.task_id, "facts": self.facts}
+        if self.framework:
+            data["framework"] = self.framework
+        if self.industry:
+            data["industry"] = {"domain": self.industry.domain, "fields": self.industry.fields}
+        data["task_usage"] = self.task_usage.to_dict()
+        if self.tool is None:
+            data.update(model=self.model, usage=self.usage.to_dict(), output=self.output.to_dict())
+        elif self.kind == "tool_call":
+            data["tool"] = self.tool.to_dict()
+        else:
+            data.update(tool={"id": self.tool.id, "name": self.tool.name}, result=self.result)
+        return data
+
+    def freeze(self) -> dict[str, Any]:
+        """Every field as JSON values, so that a review can ask about the identical event later."""
+        data = asdict(self)
+        del data["_bytes"]
+        return data
+
+    @classmethod
+    def thaw(cls, data: Mapping[str, Any]) -> Self:
+        output = dict(data["output"])
+        output["tool_calls"] = [ToolCall(**call) for call in output["tool_calls"]]
+        output["media"] = [Media(**item) for item in output["media"]]
+        built = {
+            "usage": Usage(**data["usage"]),
+            "task_usage": Usage(**data["task_usage"]),
+            "output": Output(**output),
+            "tool": data["tool"] and ToolCall(**data["tool"]),
+            "industry": data["industry"] and Industry(**data["industry"]),
+        }
+        return cls(**{**data, **built})

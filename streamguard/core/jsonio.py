@@ -1,0 +1,45 @@
+"""JSON that loses nothing a model can write: huge integers, NaN and lone surrogates."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import orjson
+
+_LONG_NUMBER = re.compile(rb"\d{19}")
+
+
+def dumps(value: Any, *, sort_keys: bool = False) -> bytes:
+    """Compact UTF-8 JSON of plain JSON values."""
+    try:
+        return orjson.dumps(value, option=orjson.OPT_SORT_KEYS if sort_keys else 0)
+    except TypeError:
+        text = json.dumps(value, ensure_ascii=False, separators=(",", ":"), sort_keys=sort_keys)
+        return text.encode(errors="backslashreplace")
+
+
+def loads(data: bytes) -> Any:
+    """The exact inverse of `dumps`; orjson alone would round integers past 64 bits."""
+    if _LONG_NUMBER.search(data) is None:
+        try:
+            return orjson.loads(data)
+        except orjson.JSONDecodeError:
+            pass
+    return json.loads(data)
+
+
+def leaves(value: Any) -> Iterator[str]:
+    """Every key, string and number in a JSON value, as text, in document order."""
+    stack = [value]
+    while stack:
+        item = stack.pop()
+        if isinstance(item, str):
+            yield item
+        elif isinstance(item, dict):
+            for key, member in reversed(item.items()):
+                stack += (member, key)
+        elif isinstance(item, list):
+            stack += reversed(item)
+        elif item is not None and not isinstance(item, bool):
+            yield str(item)

@@ -1,0 +1,72 @@
+"""Token counts and spend, for one call or summed over a task."""
+
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """Input includes cache reads and writes; output includes reasoning."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    total_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    reasoning_tokens: int = 0
+    microdollars: int | None = None
+    """The spend that is known; None until something has had a price."""
+    unpriced: bool = False
+    """A call in here had no known price, so `microdollars` is only a lower bound."""
+    estimated: bool = False
+    """A count in here is ours, because the provider reported none."""
+    calls: int = 0
+    tool_calls: int = 0
+    provider: str | None = None
+    model: str | None = None
+
+    @property
+    def estimated_spend_usd(self) -> str | None:
+        """The spend as a decimal string, or None where any of it is unknown."""
+        if self.microdollars is None or self.unpriced:
+            return None
+        return format_usd(self.microdollars)
+
+    def __add__(self, later: "Usage") -> "Usage":
+        spend = self.microdollars
+        if later.microdollars is not None:
+            spend = (spend or 0) + later.microdollars
+        return Usage(
+            self.input_tokens + later.input_tokens,
+            self.output_tokens + later.output_tokens,
+            self.total_tokens + later.total_tokens,
+            self.cache_read_tokens + later.cache_read_tokens,
+            self.cache_write_tokens + later.cache_write_tokens,
+            self.reasoning_tokens + later.reasoning_tokens,
+            spend,
+            self.unpriced or later.unpriced,
+            self.estimated or later.estimated,
+            self.calls + later.calls,
+            self.tool_calls + later.tool_calls,
+            later.provider or self.provider,
+            later.model or self.model,
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        """The figures that events, logs and evidence carry."""
+        return {
+            "input_tokens": self.input_tokens,
+            "output_tokens": self.output_tokens,
+            "total_tokens": self.total_tokens,
+            "estimated_spend_usd": self.estimated_spend_usd,
+            "estimated": self.estimated,
+        }
+
+
+NO_USAGE = Usage()
+
+
+def format_usd(microdollars: int) -> str:
+    """Dollars without trailing zeros: 250000 is "0.25" and 2000000 is "2"."""
+    whole, fraction = divmod(microdollars, 1_000_000)
+    return f"{whole}.{fraction:06d}".rstrip("0").rstrip(".")

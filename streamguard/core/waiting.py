@@ -1,0 +1,131 @@
+"""Waiting that works under asyncio, under trio and with no event loop at all.
+
+The gate and the stores are written once, as coroutines that wait only through this module. Async
+callers await them. Sync callers pass them to `drive`, under which every wait here blocks the
+thread instead of suspending, so the coroutine runs to its end in one step.
+"""
+
+import threading
+from collections.abc import Callable, Coroutine, Iterator
+from concurrent.futures import Future
+from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import Any, Protocol, TypeVar
+
+import anyio
+import anyio.lowlevel
+
+T = TypeVar("T")
+
+
+class Interrupter(Protocol):
+    def subscribe(self, callback: Callable[[], object]) -> None: ...
+    def unsubscribe(self, callback: Callable[[], object]) -> None: ...
+    def raise_if_stopped(self) -> None: ...
+
+
+class _Mode(threading.local):
+    blocking = False
+    interrupter: Interrupter | None = None
+    """Blocking code's stand-in for a cancel scope: its stop ends any wait."""
+
+
+mode = _Mode()
+
+
+def drive(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Run one of our coroutines on this thread, blocking wherever it would suspend."""
+    outer = mode.blocking, mode.interrupter
+    mode.blocking, mode.interrupter = True, None
+    try:
+        coroutine.send(None)
+    except StopIteration as done:
+        return done.value  # type: ignore[no-any-return]
+    finally:
+        mode.blocking, mode.interrupter = outer
+    coroutine.close()
+    raise RuntimeError("a coroutine under drive() awaited something outside core.waiting")
+
+
+@contextmanager
+def _switched(blocking: bool) -> Iterator[None]:
+    outer = mode.blocking, mode.interrupter
+    mode.blocking, mode.interrupter = blocking, None
+    try:
+        yield
+    finally:
+        mode.blocking, mode.interrupter = outer
+
+
+def application_code() -> AbstractContextManager[object]:
+    """Leave blocking mode around the application's own code, which may start an event loop."""
+    return _switched(False)
+
+
+def shielded() -> AbstractContextManager[object]:
+    """Let clean-up finish in a run that has stopped."""
+    return _switched(True) if mode.blocking else anyio.CancelScope(shield=True)
+
+
+def loop_is_running() -> bool:
+    try:
+        anyio.lowlevel.current_token()
+    except RuntimeError:
+        return False
+    return True
+
+
+def on_this_loop(callback: Callable[[], object]) -> Callable[..., None]:
+    """Wrap `callback` so that calling it on any thread runs it on the current event loop."""
+    loop: Any = anyio.lowlevel.current_token().native_token
+    call_soon = getattr(loop, "call_soon_threadsafe", None) or loop.run_sync_soon
+    thread = threading.get_ident()
+
+    def call(*_: object) -> None:
+        if threading.get_ident() == thread:
+            callback()
+        else:
+            with suppress(RuntimeError):  # The loop has closed, so nobody is waiting.
+                call_soon(callback)
+
+    return call
+
+
+async def wait_until_done(future: Future[Any], timeout: float | None = None) -> bool:
+    """Wait for `future` for at most `timeout` seconds. Being cancelled leaves it running."""
+    if future.done():
+        return True
+    if mode.blocking:
+        _block_until_done(future, timeout)
+        return future.done()
+    done = anyio.Event()
+    future.add_done_callback(on_this_loop(done.set))
+    if timeout is None:
+        await done.wait()
+    else:
+        with anyio.move_on_after(timeout):
+            await done.wait()
+    return future.done()
+
+
+def _block_until_done(future: Future[Any], timeout: float | None) -> None:
+    done = threading.Event()
+    future.add_done_callback(lambda _: done.set())
+    interrupter = mode.interrupter
+    if interrupter is None:
+        done.wait(timeout)
+        return
+    interrupter.subscribe(done.set)
+    try:
+        done.wait(timeout)
+    finally:
+        interrupter.unsubscribe(done.set)
+    interrupter.raise_if_stopped()
+
+
+async def result_of(future: Future[T]) -> T:
+    await wait_until_done(future)
+    return future.result()
+
+
+async def sleep(seconds: float) -> None:
+    await wait_until_done(Future(), seconds)

@@ -1,0 +1,92 @@
+"""Places to run the application's callables where they cannot block the caller."""
+
+import asyncio
+import contextvars
+import os
+import queue
+import threading
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from functools import cache
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+_IDLE_SECONDS = 10.0
+_idle: list[queue.SimpleQueue[Any]] = []
+
+
+def in_thread(function: Callable[..., T], *args: Any) -> Future[T]:
+    """Call `function` on a worker thread, in a copy of the current context.
+
+    Unlike an executor's, these threads are daemons without a cap: an authorizer that hangs past
+    its deadline delays neither the next call nor the interpreter's exit.
+    """
+    future: Future[T] = Future()
+    try:
+        inbox = _idle.pop()
+    except IndexError:
+        inbox = queue.SimpleQueue()
+        threading.Thread(target=_work, args=(inbox,), name="streamguard", daemon=True).start()
+    inbox.put((future, contextvars.copy_context(), function, args))
+    return future
+
+
+def _work(inbox: queue.SimpleQueue[Any]) -> None:
+    while True:
+        try:
+            _run(inbox, *inbox.get(timeout=_IDLE_SECONDS))
+        except queue.Empty:
+            try:
+                _idle.remove(inbox)
+            except ValueError:
+                continue  # Taken just now: a job is on its way.
+            return
+
+
+def _run(
+    inbox: queue.SimpleQueue[Any],
+    future: Future[Any],
+    context: contextvars.Context,
+    function: Callable[..., Any],
+    args: tuple[Any, ...],
+) -> None:
+    future.set_running_or_notify_cancel()
+    try:
+        result = context.run(function, *args)
+    except BaseException as error:
+        _idle.append(inbox)
+        future.set_exception(error)
+    else:
+        _idle.append(inbox)
+        future.set_result(result)
+
+
+def on_background_loop(awaitable: Awaitable[T]) -> Future[T]:
+    """Await on a shared asyncio loop, in the current context. Cancelling the future cancels it."""
+
+    async def run() -> T:
+        return await awaitable
+
+    with _starting:
+        loop = _background_loop()
+    return asyncio.run_coroutine_threadsafe(run(), loop)
+
+
+_starting = threading.Lock()
+
+
+@cache
+def _background_loop() -> asyncio.AbstractEventLoop:
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="streamguard-loop", daemon=True).start()
+    return loop
+
+
+def _forget_threads() -> None:
+    _idle.clear()
+    _background_loop.cache_clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_threads)

@@ -1,0 +1,37 @@
+import os
+from pathlib import Path
+
+import pytest
+
+# Set before any SDK is imported: nothing here may call home, look up credentials or use a proxy.
+os.environ.update(
+    DO_NOT_TRACK="1",
+    AWS_EC2_METADATA_DISABLED="true",
+    OPENAI_AGENTS_DISABLE_TRACING="1",
+    LANGSMITH_TRACING="false",
+    NO_GCE_CHECK="true",
+)
+for name in list(os.environ):
+    if name.upper().endswith(("_PROXY", "_API_KEY", "_BASE_URL")) or name.startswith("SIGIL_"):
+        del os.environ[name]
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The outside data, which is read in place and never committed."""
+    folder = Path(__file__).resolve().parents[2] / "shared"
+    if not folder.is_dir():
+        pytest.skip("the recordings and contract fixtures in ../shared are absent")
+    return folder
+
+
+def pytest_sessionfinish(session):
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if os.environ.get("STREAMGUARD_NO_SKIPS") and reporter and reporter.stats.get("skipped"):
+        reporter.write_line("\nSTREAMGUARD_NO_SKIPS is set, so the skipped tests fail this run")
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
