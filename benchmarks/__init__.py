@@ -1,0 +1,1 @@
+"""Measurements of streamguard. `python -m benchmarks` runs them all; see `harness`."""
