@@ -5,7 +5,7 @@ asyncio, trio and blocking callers. A write takes effect once its coroutine has 
 the awaiting task is then cancelled. Any failure is a `StoreError`.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
@@ -54,6 +54,19 @@ class Ledger(Protocol):
         """The most recently written tasks, newest first."""
 
 
+def scoped_task_id(client: str, task: str) -> str:
+    """`client/task`: the id under which a gateway keeps one client's task.
+
+    The client's name is escaped, so no two pairs share an id, and none spells `*/task`.
+    """
+    return client.replace("%", "%25").replace("/", "%2F").replace("*", "%2A") + "/" + task
+
+
+def every_clients_task_id(task: str) -> str:
+    """A stop flag under this id stops each client's task of that name."""
+    return "*/" + task
+
+
 @dataclass(frozen=True, slots=True)
 class StopFlag:
     code: str
@@ -71,7 +84,11 @@ class StopFlags(Protocol):
 
     async def reset(self, task_id: str) -> bool: ...
 
-    async def among(self, task_ids: Collection[str]) -> dict[str, StopFlag]: ...
+    async def among(self, task_ids: Collection[str]) -> dict[str, StopFlag]:
+        """The flags in force on these tasks, those under `every_clients_task_id` included."""
+
+    async def active(self) -> dict[str, StopFlag]:
+        """Every flag in force, by the id under which it was set."""
 
 
 ReviewState = Literal[
@@ -132,6 +149,9 @@ class ReviewStore(Protocol):
     ) -> list[Review]:
         """Newest first."""
 
+    async def decided(self, limit: int = 50) -> Sequence[Review]:
+        """The reviews that a reviewer decided most recently, newest first."""
+
     async def decide(
         self,
         review_id: str,
@@ -189,6 +209,18 @@ class Evidence:
 class EvidenceLog(Protocol):
     async def append(self, evidence: Evidence) -> None:
         """Return once the record is chained and durable."""
+
+    async def get(self, evidence_id: str) -> Evidence | None: ...
+
+    async def list(
+        self,
+        *,
+        task_id: str | None = None,
+        kind: str | None = None,
+        verdict: Verdict | None = None,
+        limit: int = 100,
+    ) -> list[Evidence]:
+        """Newest first, without `content`."""
 
 
 class Store(Protocol):

@@ -1,0 +1,15 @@
+"""The ledger, stop flags, reviews and evidence: in memory, in SQLite or in PostgreSQL."""
+
+from ..core.records import Store
+from .memory import MemoryStore
+
+__all__ = ["MemoryStore", "open_store"]
+
+
+def open_store(url: str | None) -> Store:
+    """The store at `sqlite:///path` or `postgresql://...`, or one in memory for None."""
+    if url is None:
+        return MemoryStore()
+    from .durable import DurableStore
+
+    return DurableStore(url)
