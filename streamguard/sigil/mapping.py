@@ -1,0 +1,126 @@
+"""From an event to its intents. A pure function, since a hold is released by the same intent."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from decimal import Decimal
+from typing import Any
+
+from ..core.aliases import standard_action
+from ..core.errors import ConfigError
+from ..core.event import Event, ToolCall
+from .encoding import canonical, plain, sha256
+from .intent import DEFAULT_FRAMEWORK, HTTP_METHODS, Intent, is_chain_id, without_nulls
+from .usage import usage_report
+
+Mapper = Callable[[ToolCall], Intent]
+
+MODEL_INFERENCE = "model.inference"
+EVENT_HEADER = "x-streamguard-event"
+"""Tells a server that we wrote `metadata.streamguard`. Other clients let a model write it."""
+OUR_KEYS = ("model_usage", "model_output", "streamguard")
+
+_EVM_ACTIONS = ("wallet.transfer", "wallet_sign", "contract.call")
+
+
+def action_for(name: str) -> str:
+    action = standard_action(name)
+    # A tool must not pass for a model's output, to which no tool rule applies.
+    return action if action not in ("", MODEL_INFERENCE) else f"tool.{action}"
+
+
+def is_action_of(name: str, action: str) -> bool:
+    """Whether the default mapper can give a tool of this name this action."""
+    return action_for(name) in (action, "web_fetch" if action == "http" else action)
+
+
+def default_mapper(call: ToolCall) -> Intent:
+    """The standard action, the arguments that have a field of their own, and all as metadata."""
+    given = call.arguments if isinstance(call.arguments, dict) else {}
+    action, method = action_for(call.name), given.get("method")
+    if action == "web_fetch" and method not in (None, ""):
+        action = "http"
+    evm = given if action in _EVM_ACTIONS else {}
+    return Intent(
+        action,
+        command=_text(given.get("command")),
+        url=_text(given.get("url")),
+        method=method if action == "http" and method in HTTP_METHODS else None,
+        path=_text(given.get("path")),
+        to=_text(given.get("to")) or _text(given.get("targetAddress")) or None,
+        amount=_amount(given.get("amount")) or _amount(evm.get("value")),
+        calldata=_text(evm.get("calldata")) or _text(evm.get("data")),
+        chain_id=next(filter(is_chain_id, (given.get("chainId"), given.get("chain_id"))), None),
+        metadata=given if given is call.arguments else {"raw_arguments": call.arguments},
+    )
+
+
+def _text(value: object) -> str | None:
+    return value if isinstance(value, str) else None
+
+
+def _amount(value: object) -> str | None:
+    if type(value) not in (int, float):
+        return _text(value)
+    return format(Decimal(repr(value)), "f").removesuffix(".0")
+
+
+def framework_id(name: str | None) -> str:
+    """An adapter's name for its framework, in the letters that the service accepts."""
+    return re.sub(r"[^a-z0-9]+", "-", (name or "").lower()).strip("-")[:64] or DEFAULT_FRAMEWORK
+
+
+def intents_for(event: Event, mapper: Mapper, send_output: str) -> list[Intent]:
+    if event.tool is not None:
+        return [_tool_intent(event, event.tool, mapper, None)]
+    tools = [
+        _tool_intent(event, call, mapper, position)
+        for position, call in enumerate(event.output.tool_calls)
+        if not call.declared
+    ]
+    return [_output_intent(event, send_output), *tools]
+
+
+def _output_intent(event: Event, send_output: str) -> Intent:
+    output = event.output.to_dict()
+    if send_output == "digest":
+        output = {"sha256": sha256(canonical(plain(output)))}
+    metadata = {
+        "model_usage": usage_report(event.task_usage),
+        "model_output": output,
+        "streamguard": _circumstances(event),
+    }
+    return Intent(MODEL_INFERENCE, chain_id=1, task_id=event.task_id, metadata=metadata)
+
+
+def _tool_intent(event: Event, call: ToolCall, mapper: Mapper, position: int | None) -> Intent:
+    intent = mapper(call)
+    if not isinstance(intent, Intent):
+        raise ConfigError(f"a mapper must return an Intent, not {type(intent).__name__}")
+    metadata = dict(intent.metadata or {})
+    displaced = {key: metadata.pop(key) for key in OUR_KEYS if key in metadata}
+    about_call = {
+        # Where a mapper chose another action, that is the name to judge the tool by.
+        "tool": call.name if is_action_of(call.name, intent.action) else None,
+        "call_id": call.id,
+        "position": position,
+        "hosted": call.hosted or None,
+        "raw": not isinstance(call.arguments, dict) or None,
+        "displaced": displaced or None,
+    }
+    metadata["model_usage"] = usage_report(event.task_usage)
+    metadata["streamguard"] = {**without_nulls(about_call), **_circumstances(event)}
+    return replace(intent, metadata=metadata, task_id=event.task_id, tx_commit=None)
+
+
+def _circumstances(event: Event) -> Mapping[str, Any]:
+    """The rest of what a rule's condition can read."""
+    industry = event.industry
+    members = {
+        "model": event.model,
+        "usage": usage_report(event.usage) if event.tool is None else None,
+        "estimated": event.task_usage.estimated or None,
+        "facts": event.facts or None,
+        "industry": industry and {"domain": industry.domain, "fields": industry.fields},
+    }
+    return without_nulls(members)

@@ -1,0 +1,62 @@
+"""A server's codes, ids and messages may quote what it was asked about. These keep that out."""
+
+import re
+from collections.abc import Callable, Iterable
+from functools import cached_property
+
+from .encoding import sha256
+
+CODE = re.compile(r"[A-Z][A-Z0-9_]{0,79}")
+IDENTIFIER = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.:-]{0,127}")
+
+_MAX_MESSAGE = 500
+_WORD = re.compile(r"[a-z0-9]+")
+_SHORT_HEX = re.compile(r"[0-9a-f]{1,7}")
+
+# The words that codes are made of. Finding one in a model's text as well is no sign of a quote.
+_COMMON = frozenset(
+    """
+    action aggregate allowed allowlist amount api approval blocked budget call command conflict
+    consensus consumption content custom denied deployed domain env error exceeded expired failed
+    field finalization forbidden hold id insufficient internal invalid key large limit limited loop
+    missing model no not on output path policy provenance rate recipient request required
+    resolution response rule schema scope sigil spend store task token too tool unavailable usage
+    validation violation wrong
+    """.split()  # noqa: SIM905
+)
+
+
+class Screen:
+    """Lets through what has the expected shape and repeats nothing of `texts`."""
+
+    def __init__(self, texts: Callable[[], Iterable[str]], api_key: str) -> None:
+        self._texts = texts
+        self._api_key = api_key
+
+    @cached_property
+    def _letters(self) -> str:
+        """Without case, spaces or punctuation, which a code or an id could not have kept."""
+        return "\n".join("".join(_WORD.findall(text.casefold())) for text in self._texts())
+
+    def quotes(self, text: str) -> bool:
+        if len(self._api_key) >= 8 and self._api_key.casefold() in text.casefold():
+            return True
+        words = [word for word in _WORD.findall(text.casefold()) if word not in _COMMON]
+        # The short groups of a random id turn up in any long text by chance.
+        parts = [word for word in {*words, "".join(words)} if not _SHORT_HEX.fullmatch(word)]
+        return any(len(part) >= 4 and part in self._letters for part in parts)
+
+    def code(self, code: str | None) -> str | None:
+        return code if code and CODE.fullmatch(code) and not self.quotes(code) else None
+
+    def hold_id(self, hold_id: str | None) -> str:
+        """Always an id, because a hold without one would pass for a local review."""
+        if hold_id and IDENTIFIER.fullmatch(hold_id) and not self.quotes(hold_id):
+            return hold_id
+        return "withheld-" + sha256((hold_id or "").encode())[:16]
+
+    def message(self, message: str | None) -> str | None:
+        if not message or len(message) > _MAX_MESSAGE or self.quotes(message):
+            return None
+        whole = any(len(text) > 1 and text in message for text in self._texts())
+        return message if message.isascii() and message.isprintable() and not whole else None
