@@ -2,8 +2,9 @@
 
 from ..core.records import Store
 from .memory import MemoryStore
+from .urls import anchor_url
 
-__all__ = ["MemoryStore", "open_store"]
+__all__ = ["MemoryStore", "anchor_url", "open_store"]
 
 
 def open_store(url: str | None) -> Store:

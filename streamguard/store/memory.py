@@ -117,8 +117,7 @@ class MemoryLedger:
             self._release(key, reservation)
             spent = self._read(key, now)
             held = self._reserved.get(key, {})
-            reserved = map(sum, zip((0, 0), *held.values(), strict=True))
-            answer = admission(spent, next(reserved), next(reserved), budget)
+            answer = admission(spent, held.values(), budget)
             if answer == "admitted":
                 held[reservation] = (tokens, microdollars)
                 self._reserved[key] = held

@@ -1,6 +1,6 @@
 """The rules that every store shares: lifetimes, admission, and which stop flag wins."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from math import inf
 
 from ..core.limits import Budget
@@ -10,16 +10,23 @@ from ..core.usage import Usage
 TASK_SECONDS = 86_400.0
 """How long a task's usage outlives its last write."""
 
+LEASE_SECONDS = 10.0
+"""How long a reservation or a claim outlives the process that was renewing it."""
 
-def admission(spent: Usage, tokens: int, microdollars: int, budget: Budget) -> Admission:
-    """Whether a call may start, given what calls in flight have reserved."""
-    tokens_left = (budget.max_tokens or inf) - spent.total_tokens
-    money_left = (budget.max_microdollars or inf) - (spent.microdollars or 0)
-    if tokens_left <= 0:
+
+def admission(spent: Usage, reserved: Iterable[Sequence[int]], budget: Budget) -> Admission:
+    """Whether a call may start, given the tokens and microdollars of each call in flight."""
+    max_tokens, max_money = budget.max_tokens, budget.max_microdollars
+    tokens, money = spent.total_tokens, spent.microdollars or 0
+    if max_tokens and tokens >= max_tokens:
         return "tokens_spent"
-    if money_left <= 0:
+    if max_money and money >= max_money:
         return "money_spent"
-    return "admitted" if tokens < tokens_left and microdollars < money_left else "blocked"
+    for held in reserved:
+        tokens += held[0]
+        money += held[1]
+    full = (max_tokens and tokens >= max_tokens) or (max_money and money >= max_money)
+    return "blocked" if full else "admitted"
 
 
 def end_of(flag: StopFlag) -> float:

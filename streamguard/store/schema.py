@@ -1,0 +1,47 @@
+"""The tables. A change to them is a new entry at the end of `MIGRATIONS`, never an edit."""
+
+NO_HASH = "0" * 64
+"""What the first evidence record follows."""
+
+_FORMAT_1 = (
+    # One row. The evidence chain runs from after `base`, the last record pruned, up to `head`.
+    """CREATE TABLE streamguard_meta (
+        version INTEGER NOT NULL,
+        head_seq BIGINT NOT NULL, head_hash TEXT NOT NULL,
+        base_seq BIGINT NOT NULL, base_hash TEXT NOT NULL)""",
+    f"INSERT INTO streamguard_meta VALUES (0, 0, '{NO_HASH}', 0, '{NO_HASH}')",
+    """CREATE TABLE streamguard_tasks (
+        task TEXT PRIMARY KEY,
+        written_at DOUBLE PRECISION NOT NULL,
+        reserved_until DOUBLE PRECISION NOT NULL,
+        account TEXT NOT NULL)""",
+    "CREATE INDEX streamguard_tasks_written ON streamguard_tasks (written_at)",
+    """CREATE TABLE streamguard_responses (
+        id TEXT PRIMARY KEY, counted_at DOUBLE PRECISION NOT NULL)""",
+    "CREATE INDEX streamguard_responses_counted ON streamguard_responses (counted_at)",
+    """CREATE TABLE streamguard_stops (
+        task TEXT PRIMARY KEY, ends_at DOUBLE PRECISION NOT NULL, flag TEXT NOT NULL)""",
+    """CREATE TABLE streamguard_reviews (
+        id TEXT PRIMARY KEY,
+        action TEXT NOT NULL, kind TEXT NOT NULL, task TEXT NOT NULL, state TEXT NOT NULL,
+        created_at DOUBLE PRECISION NOT NULL, expires_at DOUBLE PRECISION NOT NULL,
+        details TEXT NOT NULL,
+        decided_at DOUBLE PRECISION, decision TEXT,
+        claimed_until DOUBLE PRECISION)""",
+    "CREATE INDEX streamguard_reviews_action ON streamguard_reviews (action)",
+    "CREATE INDEX streamguard_reviews_state ON streamguard_reviews (state)",
+    "CREATE INDEX streamguard_reviews_created ON streamguard_reviews (created_at)",
+    "CREATE INDEX streamguard_reviews_decided ON streamguard_reviews (decided_at)",
+    """CREATE TABLE streamguard_contents (
+        review TEXT PRIMARY KEY, padding {bytes}, subject TEXT NOT NULL, content {bytes})""",
+    # `entry` is what is hashed. The columns before it repeat parts of it for look-ups.
+    """CREATE TABLE streamguard_evidence (
+        seq {sequence} PRIMARY KEY,
+        id TEXT NOT NULL, task TEXT NOT NULL, kind TEXT NOT NULL, verdict TEXT NOT NULL,
+        entry TEXT NOT NULL)""",
+    "CREATE INDEX streamguard_evidence_id ON streamguard_evidence (id)",
+    "CREATE INDEX streamguard_evidence_task ON streamguard_evidence (task, seq)",
+)
+
+MIGRATIONS: list[tuple[str, ...]] = [_FORMAT_1]
+"""The statements that take a store from each format to the next, starting from nothing."""

@@ -1,0 +1,224 @@
+"""The thread that talks to the database, so that no caller ever does.
+
+It takes whatever has queued up and commits it as a group; between groups it renews leases and
+sweeps. A second thread only watches, and answers the callers when the first one hangs.
+"""
+
+import atexit
+import os
+import queue
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future
+from time import monotonic
+from typing import Any, Protocol, TypeVar
+
+from ..core.errors import ConfigError, StoreError
+from ..core.waiting import result_of
+from . import rules
+from .database import Database, chunks
+from .groups import Committer, Job, one_by_one
+
+T = TypeVar("T")
+
+HUNG_SECONDS = 8.0
+"""A group that takes longer is given up."""
+_GROUP_SIZE = 512
+_MAX_BACKLOG = 100_000
+
+
+class Upkeep(Protocol):
+    def due(self) -> Iterable[Job]:
+        """What to do now; asked several times in the life of a lease."""
+
+    def forget(self) -> None:
+        """Drop all leases: this is a forked child, and they are its parent's."""
+
+
+class Worker:
+    def __init__(self, db: Database, upkeep: Upkeep) -> None:
+        self._db = db
+        self._committer = Committer(db)
+        self._upkeep = upkeep
+        self._closed = False
+        self.start_in_this_process()
+        with _forking:
+            _workers.add(self)
+
+    def start_in_this_process(self) -> None:
+        self._queue: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
+        self._backlog: deque[Job] = deque(maxlen=_MAX_BACKLOG)
+        self._unstarted = [self._serve]
+        self._ended = threading.Event()
+        self._connection_lock = threading.Lock()
+        self._running: tuple[float, list[Job]] | None = None
+        self._upkeep.forget()
+
+    def submit(self, job: Job) -> Future[Any]:
+        if not self._closed:
+            self._queue.put(job)
+            if self._unstarted:
+                self._start()
+        if self._closed and not job.future.done():
+            job.settle(StoreError("the store is closed"))
+        return job.future
+
+    def _start(self) -> None:
+        try:
+            serve = self._unstarted.pop()  # Atomic, so only one caller starts the threads.
+        except IndexError:
+            return
+        for target in (serve, self._watch):
+            threading.Thread(target=target, name="streamguard-store", daemon=True).start()
+
+    def stop(self) -> None:
+        """Let the threads end once the queue is empty. Safe in a finalizer."""
+        self._closed = True
+        self._queue.put(None)
+
+    def close(self) -> None:
+        self.stop()
+        if not self._unstarted:
+            self._ended.wait(2 * HUNG_SECONDS)
+
+    def _serve(self) -> None:
+        try:
+            # The first upkeep comes at once: a short-lived process should sweep too.
+            self._serve_once(0, with_upkeep=False)
+            upkeep_at = 0.0
+            while True:
+                due = monotonic() >= upkeep_at
+                if due:
+                    upkeep_at = monotonic() + rules.LEASE_SECONDS / 4
+                if not self._serve_once(0 if due else upkeep_at - monotonic(), with_upkeep=due):
+                    break
+        finally:
+            self._closed = True
+            self._fail(self._take(0), "the store is closed")
+            with self._connection_lock:
+                self._db.close()
+            self._ended.set()
+
+    def _serve_once(self, wait: float, *, with_upkeep: bool) -> bool:
+        last = self._closed
+        jobs = self._take(0 if last else wait)
+        earlier = [self._backlog.popleft() for _ in range(len(self._backlog))]
+        self._commit([*(self._upkeep.due() if with_upkeep else ()), *earlier, *jobs])
+        return not last
+
+    def _take(self, wait: float) -> list[Job]:
+        taken = []
+        try:
+            taken.append(self._queue.get(timeout=max(wait, 0)))
+            for _ in range(self._queue.qsize()):
+                taken.append(self._queue.get_nowait())
+        except queue.Empty:
+            pass
+        return [job for job in taken if job]
+
+    def _commit(self, jobs: list[Job]) -> None:
+        outage = None
+        for group in chunks(jobs, _GROUP_SIZE):
+            if outage is None:
+                with self._connection_lock:
+                    self._running = (monotonic(), jobs)
+                    outage = self._committer.commit(group)
+                    self._running = None
+            if outage:
+                self._fail(group, outage)
+
+    def _fail(self, unwritten: list[Job], cause: str) -> None:
+        for job in unwritten:
+            if job.insists:
+                # A new job: the old one's error will come to hold its caller's frames.
+                self._backlog.append(Job(job.handler, job.operation, insists=True))
+            job.settle(StoreError(cause))
+
+    def _watch(self) -> None:
+        while not self._ended.wait(HUNG_SECONDS / 8):
+            self._give_up_if_hung()
+
+    def _give_up_if_hung(self) -> None:
+        running = self._running
+        if running and monotonic() - running[0] > HUNG_SECONDS:
+            cause = f"{self._db.name} did not answer in {HUNG_SECONDS:g} s"
+            self._committer.interrupted = True
+            self._fail(self._take(0), cause)
+            for job in running[1]:
+                job.settle(StoreError(cause))
+            self._db.interrupt()
+
+    def pause(self) -> None:
+        """Hold the thread between groups, with its connection closed."""
+        self._connection_lock.acquire()
+        self._db.close()
+
+    def resume(self) -> None:
+        self._connection_lock.release()
+
+
+class Session:
+    """The callers' end of a worker, whose threads end when the last reference to this goes."""
+
+    def __init__(self, db: Database, upkeep: Upkeep) -> None:
+        worker = Worker(db, upkeep)
+        self.submit = worker.submit
+        self.close = worker.close
+        weakref.finalize(self, worker.stop)
+
+    async def read(self, query: Callable[[Database], T]) -> T:
+        future: Future[T] = self.submit(Job(one_by_one, query, writes=False))
+        return await result_of(future)
+
+    async def write(self, query: Callable[[Database], T]) -> T:
+        future: Future[T] = self.submit(Job(one_by_one, query))
+        return await result_of(future)
+
+
+# A connection must not cross a fork. A child would share a PostgreSQL socket with its parent, and
+# SQLite would believe that the child held the parent's file locks, even on a new connection.
+_workers: weakref.WeakSet[Worker] = weakref.WeakSet()
+_paused: list[Worker] = []
+_forking = threading.Lock()
+
+
+def check_connection(db: Database) -> None:
+    """Connect once on this thread, to create the store or to raise a `ConfigError`."""
+    with _forking:
+        try:
+            db.connect()
+        except ConfigError:
+            raise
+        except Exception:
+            pass  # An outage may pass, and until then each call reports it.
+        finally:
+            db.close()
+
+
+def _before_fork() -> None:
+    _forking.acquire()
+    for worker in list(_workers):
+        worker.pause()
+        _paused.append(worker)
+
+
+def _after_fork(step: Callable[[Worker], None]) -> None:
+    while _paused:
+        step(_paused.pop())
+    _forking.release()
+
+
+@atexit.register
+def _flush_all() -> None:
+    for worker in list(_workers):
+        worker.close()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork,
+        after_in_parent=lambda: _after_fork(Worker.resume),
+        after_in_child=lambda: _after_fork(Worker.start_in_this_process),
+    )

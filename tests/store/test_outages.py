@@ -1,0 +1,253 @@
+import os
+import select
+import socket
+import threading
+import traceback
+from contextlib import contextmanager
+
+import anyio
+import pytest
+
+from streamguard.core.errors import StoreError
+from streamguard.core.limits import Budget
+from streamguard.core.records import StopFlag
+from streamguard.core.waiting import drive
+from streamguard.store import rules, upkeep, worker
+from tests.store.samples import DAY, call, connect, eventually, evidence, review, sql
+
+pytestmark = pytest.mark.anyio
+CAP = Budget(max_tokens=100)
+
+
+async def admits(store, task="a"):
+    answer, _ = await store.ledger.reserve(task, "probe", 0, 0, CAP)
+    return answer == "admitted"
+
+
+@pytest.fixture
+def locked(url, monkeypatch):
+    """A context in which another connection holds the store's write lock."""
+    from streamguard.store import postgres
+
+    monkeypatch.setattr("streamguard.store.sqlite.LOCK_SECONDS", 0.2)
+    monkeypatch.setattr(postgres, "_BEGIN", postgres._BEGIN.replace("= 4000", "= 200"))
+
+    @contextmanager
+    def hold():
+        lock = f"BEGIN; SELECT pg_advisory_xact_lock({postgres._LOCK_ID})"
+        with connect(url) as connection:
+            connection.execute("BEGIN IMMEDIATE" if url.startswith("sqlite") else lock)
+            yield
+            connection.execute("ROLLBACK")
+
+    return hold
+
+
+async def test_one_failing_operation_spares_its_neighbours(durable):
+    taken = await durable.reviews.open(review())
+    failures, go_on = [], threading.Event()
+
+    async def attempt(operation):
+        try:
+            await operation
+        except StoreError as error:
+            failures.append(error)
+
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(durable._session.read, lambda db: go_on.wait(5))
+        await anyio.sleep(0.02)
+        for _ in range(3):
+            tasks.start_soon(attempt, durable.ledger.add("a", call(1)))
+            tasks.start_soon(attempt, durable.reviews.open(review(id=taken.id), b"MODEL TEXT"))
+            tasks.start_soon(attempt, durable.evidence.append(evidence()))
+            tasks.start_soon(attempt, durable.evidence.append(evidence(usage={"a": object()})))
+        await anyio.wait_all_tasks_blocked()
+        go_on.set()
+    assert len(failures) == 6
+    assert all(error.__context__ is None for error in failures)
+    shown = "".join(line for error in failures for line in traceback.format_exception_only(error))
+    assert "MODEL TEXT" not in shown and taken.id not in shown
+    assert (await durable.ledger.totals("a")).calls == 3
+    verification = await durable.audit.verify()
+    assert (verification.records, verification.problem) == (3, None)
+
+
+async def test_a_locked_store_fails_calls_without_blocking_the_loop(durable, locked):
+    await durable.ping()
+    ticks = 0
+
+    async def fail():
+        with pytest.raises(StoreError, match="locked"):
+            await durable.evidence.append(evidence())
+
+    with locked():
+        async with anyio.create_task_group() as tasks:
+            for _ in range(1500):
+                tasks.start_soon(fail)
+            while ticks < 3:
+                await anyio.sleep(0.01)
+                ticks += 1
+    await durable.evidence.append(evidence())
+    assert (await durable.audit.verify()).records == 1
+
+
+async def test_what_happened_during_an_outage_is_written_after_it(durable, locked):
+    held = await durable.reviews.open(review())
+    await durable.reviews.decide(held.id, "approved", "ann")
+    await durable.reviews.claim(held.id)
+    for task in "ab":
+        await durable.ledger.reserve(task, "r", 100, 0, CAP)
+    with locked():
+        for operation in (
+            durable.ledger.add("a", call(5), reservation="r"),
+            durable.ledger.release("b", "r"),
+            durable.reviews.finish(held.id, "executed", b"done"),
+        ):
+            with pytest.raises(StoreError):
+                await operation
+    assert await durable.ledger.totals("a") == call(5)
+    assert await admits(durable, "a") and await admits(durable, "b")
+    assert await durable.reviews.content(held.id) == b"done"
+
+
+async def test_a_reservation_is_renewed_until_its_release_even_a_lost_one(
+    url, opened, locked, monkeypatch
+):
+    monkeypatch.setattr(rules, "LEASE_SECONDS", 1.0)
+    monkeypatch.setattr(worker, "_MAX_BACKLOG", 0)
+    holder, other = opened(url), opened(url)
+    await holder.ledger.reserve("a", "r", 100, 0, CAP)
+    await anyio.sleep(1.3)
+    assert not await admits(other)
+    with locked(), pytest.raises(StoreError):
+        await holder.ledger.release("a", "r")
+    eventually(lambda: drive(admits(other)))
+
+
+async def test_expired_rows_are_swept(url, opened, advance, monkeypatch):
+    monkeypatch.setattr(rules, "LEASE_SECONDS", 0.2)
+    monkeypatch.setattr(upkeep, "SWEEP_SECONDS", 0)
+    store = opened(url)
+    await store.ledger.add("old", call(1), response_id="old")
+    await store.stops.set("old", StopFlag("DENIED", "", until=1.0))
+    await store.stops.set("new", StopFlag("RUN_STOPPED", ""))
+    advance(31 * DAY)
+    await store.ledger.add("new", call(1), response_id="new")
+    everything = (
+        "SELECT task FROM streamguard_tasks UNION ALL SELECT id FROM streamguard_responses"
+        " UNION ALL SELECT task FROM streamguard_stops"
+    )
+    eventually(lambda: sql(url, everything) == [("new",)] * 3)
+
+
+async def test_postgres_may_stop_crash_and_return(postgres, postgres_url, opened):
+    store = opened(postgres_url)
+    await store.evidence.append(evidence())
+    postgres.restart(crash=True)
+    await store.evidence.append(evidence())  # The stale connection is not the caller's problem.
+    postgres.stop()
+    for operation in (store.ping(), store.ledger.add("a", call(5)), store.stops.among(["a"])):
+        with pytest.raises(StoreError):
+            await operation
+    postgres.start()
+    assert await store.ledger.totals("a") == call(5)
+    assert (await store.audit.verify()).records == 2
+
+
+class Relay:
+    """Forwards to a port, and can go silent on its open connections as a lost network does."""
+
+    def __init__(self, port):
+        self._port = port
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.port = self._listener.getsockname()[1]
+        self._peers, self._silent, self._open = {}, set(), True
+        self._thread = threading.Thread(target=self._serve)
+        self._thread.start()
+
+    def go_silent(self):
+        self._silent = set(self._peers)
+
+    def _serve(self):
+        while self._open:
+            for ready in select.select([self._listener, *self._peers], [], [], 0.02)[0]:
+                if ready is self._listener:
+                    near = ready.accept()[0]
+                    far = socket.create_connection(("127.0.0.1", self._port))
+                    self._peers.update({near: far, far: near})
+                elif ready in self._peers:
+                    self._forward(ready)
+
+    def _forward(self, source):
+        if data := source.recv(65536):
+            if source not in self._silent:
+                self._peers[source].sendall(data)
+            return
+        for end in (self._peers[source], source):
+            del self._peers[end]
+            end.close()
+
+    def close(self):
+        self._open = False
+        self._thread.join()
+        for end in (self._listener, *self._peers):
+            end.close()
+
+
+async def test_a_hung_connection_is_given_up_and_replaced(
+    postgres, postgres_url, opened, monkeypatch
+):
+    monkeypatch.setattr(worker, "HUNG_SECONDS", 1.0)
+    relay = Relay(postgres.port)
+    try:
+        store = opened(postgres_url.replace(f":{postgres.port}/", f":{relay.port}/"))
+        await store.ping()
+        relay.go_silent()
+        with anyio.fail_after(5), pytest.raises(StoreError, match="did not answer"):
+            await store.ledger.add("a", call(5))
+        assert await store.ledger.totals("a") == call(5)
+        store.close()
+    finally:
+        relay.close()
+
+
+async def test_callers_are_answered_while_the_disk_hangs(sqlite_url, opened, monkeypatch):
+    monkeypatch.setattr(worker, "HUNG_SECONDS", 0.3)
+    store, go_on = opened(sqlite_url), threading.Event()
+    for operation in (store._session.write(lambda db: go_on.wait(10)), store.ping()):
+        with anyio.fail_after(5), pytest.raises(StoreError, match="did not answer"):
+            await operation
+    go_on.set()
+    await anyio.sleep(0.1)
+    await store.ping()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_store_in_use_survives_forks(url, opened):
+    store, children = opened(url), []
+
+    def work():
+        for _ in range(30):
+            drive(store.ledger.add("sum", call(1)))
+            drive(store.evidence.append(evidence()))
+
+    drive(store.ledger.reserve("a", "the parent's", 100, 0, CAP))
+    busy = threading.Thread(target=work)
+    busy.start()
+    for _ in range(4):
+        if child := os.fork():
+            children.append(child)
+            continue
+        status = 1
+        try:
+            work()
+            status = len(store.ledger._held)
+            store.close()
+        finally:
+            os._exit(status)
+    busy.join()
+    assert [os.waitpid(child, 0)[1] for child in children] == [0] * 4
+    assert drive(store.ledger.totals("sum")).calls == 150
+    verification = drive(store.audit.verify())
+    assert (verification.records, verification.problem) == (150, None)
+    assert not drive(admits(store))

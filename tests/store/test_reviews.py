@@ -1,0 +1,177 @@
+import random
+import subprocess
+import threading
+from dataclasses import replace
+
+import anyio
+import pytest
+
+from streamguard.core.errors import ReviewError
+from streamguard.core.waiting import drive
+from streamguard.store import rules, upkeep
+from tests.store.samples import AWKWARD, DAY, eventually, review, sql
+
+pytestmark = pytest.mark.anyio
+
+
+async def claimed(store, kind="tool", content=None):
+    held = await store.reviews.open(review(kind), content)
+    await store.reviews.decide(held.id, "approved", "ann")
+    assert await store.reviews.claim(held.id)
+    return held
+
+
+async def test_a_tool_review_from_opening_to_result(durable):
+    reviews, held = durable.reviews, review(policy_hash="p", hold_id="h", needs_reviewer=False)
+    assert await reviews.open(held) == held
+    assert await reviews.open(review(key=held.key)) == held
+    assert not await reviews.claim(held.id)
+    approved = await reviews.decide(held.id, "approved", "ann", "checked")
+    assert (approved.state, approved.reviewer, approved.reason) == ("approved", "ann", "checked")
+    assert [approved] == [await reviews.get(held.id)] == await reviews.decided()
+    assert [await reviews.claim(held.id) for _ in range(2)] == [True, False]
+    await reviews.finish(held.id, "approved")
+    assert await reviews.claim(held.id)
+    await reviews.finish(held.id, "executed", b"\0result")
+    await reviews.finish(held.id, "approved")  # No claim is open, so nothing is handed back.
+    assert await reviews.find(held.key) == replace(approved, state="executed")
+    assert await reviews.content(held.id) == b"\0result"
+    [record] = await durable.evidence.list()
+    assert (record.kind, record.verdict, record.tool) == ("review", "allow", "refund")
+    assert (record.review_id, record.reviewer, record.reason) == (held.id, "ann", "checked")
+
+
+async def test_only_an_open_review_can_be_decided(durable):
+    reviews = durable.reviews
+    withdrawn, running = await reviews.open(review()), await claimed(durable)
+    await reviews.decide(withdrawn.id, "approved", "ann")
+    with pytest.raises(ReviewError, match="already approved"):
+        await reviews.decide(withdrawn.id, "approved", "bob")
+    await reviews.decide(withdrawn.id, "rejected", "bob")
+    for review_id, why in [(withdrawn.id, "rejected"), (running.id, "running"), ("x", "no review")]:
+        for state in ("approved", "rejected", "expired"):
+            with pytest.raises(ReviewError, match=why):
+                await reviews.decide(review_id, state, "eve")
+    assert not await reviews.claim(withdrawn.id)
+    assert len(await durable.evidence.list()) == 3
+    assert await reviews.get("x") is await reviews.find("x") is await reviews.content("x") is None
+
+
+async def test_reads_report_expiry_at_once(durable, advance):
+    reviews = durable.reviews
+    tool, output = await reviews.open(review()), await reviews.open(review("output"), b"held")
+    await reviews.decide(tool.id, "approved", "ann")
+    advance(DAY + 1)
+    assert not await reviews.claim(tool.id)
+    assert (await reviews.find(tool.key)).state == "expired"
+    assert await reviews.find(output.key) is await reviews.content(output.id) is None
+    assert await reviews.get(output.id) == replace(output, state="expired", subject={})
+    assert await reviews.list(state="pending") == []
+    assert len(await reviews.list(state="expired")) == 2
+    with pytest.raises(ReviewError, match="expired"):
+        await reviews.decide(output.id, "approved", "ann")
+
+
+async def test_an_output_is_found_only_while_it_matters(durable, advance):
+    reviews = durable.reviews
+    released = await claimed(durable, "output", b"held")
+    assert await reviews.content(released.id) == b"held"
+    await reviews.finish(released.id, "released")
+    assert await reviews.content(released.id) is None
+    again = review("output", key=released.key)
+    assert await reviews.open(again, b"other") == again
+    rejected = await reviews.decide(again.id, "rejected", "ann")
+    assert rejected.subject == {}
+    assert await reviews.find(again.key) == rejected
+    advance(DAY + 1)
+    assert await reviews.find(again.key) is None
+
+
+async def test_listing(durable):
+    held = [review(task_id=f"t{n % 2}", created_at=1000.0 + n) for n in range(5)]
+    for item in held:
+        await durable.reviews.open(item)
+    assert await durable.reviews.list(limit=2) == [held[4], held[3]]
+    await durable.reviews.decide(held[1].id, "rejected", "ann")
+    assert await durable.reviews.list(state="pending", task_id="t1") == [held[3]]
+    assert await durable.reviews.list(task_id="") == []
+
+
+async def test_any_text_survives(durable):
+    for text in AWKWARD:
+        fields = dict.fromkeys(["id", "key", "task_id", "name", "code", "message"], text)
+        held = review(**fields, rules=(text,), subject={text: [text, 2**70, float("inf")]})
+        assert await durable.reviews.open(held) == held
+        decided = await durable.reviews.decide(text, "rejected", text, text)
+        assert await durable.reviews.list(task_id=text) == [decided]
+    assert (await durable.audit.verify()).problem is None
+
+
+async def test_a_claim_is_renewed_while_its_process_lives(url, opened, monkeypatch):
+    monkeypatch.setattr(rules, "LEASE_SECONDS", 1.0)
+    worker, other = opened(url), opened(url)
+    held = await claimed(worker)
+    await anyio.sleep(1.3)
+    assert (await other.reviews.get(held.id)).state == "running"
+    worker.close()
+    eventually(lambda: drive(other.reviews.list(state="unknown")))
+    assert not await other.reviews.claim(held.id)
+
+
+async def test_a_result_that_comes_after_its_claim_lapsed_is_kept(durable, advance):
+    held = await claimed(durable)
+    advance(60)
+    await durable.reviews.finish(held.id, "executed", b"done")
+    assert (await durable.reviews.get(held.id)).state == "executed"
+
+
+async def test_a_claim_whose_caller_was_cancelled_is_handed_back(durable):
+    held = await durable.reviews.open(review())
+    await durable.reviews.decide(held.id, "approved", "ann")
+    go_on = threading.Event()
+    with anyio.move_on_after(0):
+        await durable._session.read(lambda db: go_on.wait(5))
+    with anyio.move_on_after(0):
+        await durable.reviews.claim(held.id)
+    go_on.set()
+    await durable.ping()
+    assert eventually(lambda: drive(durable.reviews.claim(held.id)), seconds=3)
+
+
+def on_disk(folder):
+    """Read by another process: closing a file here would drop this one's SQLite locks."""
+    return subprocess.check_output(["cat", *folder.glob("guard.db*")])
+
+
+async def test_deleted_output_leaves_the_files(sqlite_url, opened, tmp_path):
+    store, bystander, rng = opened(sqlite_url), opened(sqlite_url), random.Random(6)
+    await bystander.ping()
+    waiting, gone = [], []
+    for number in range(150):
+        mark = f"<held {number}>"
+        size = rng.choice([1, 5, 30, 100, 2000])
+        held = review("output", subject={"text": mark * rng.randint(1, 20)})
+        await store.reviews.open(held, mark.encode() * size)
+        waiting.append((held.id, mark.encode()))
+        if rng.random() < 0.6:
+            review_id, erased = waiting.pop(rng.randrange(len(waiting)))
+            state = rng.choice(["approved", "rejected", "expired"])
+            await store.reviews.decide(review_id, state, "ann")
+            if await store.reviews.claim(review_id):
+                await store.reviews.finish(review_id, "released")
+            gone.append(erased)
+    files = on_disk(tmp_path)
+    assert all(mark in files for _, mark in waiting)
+    assert [mark for mark in gone if mark in files] == []
+
+
+async def test_expired_output_is_swept_unasked(url, opened, advance, monkeypatch, tmp_path):
+    monkeypatch.setattr(rules, "LEASE_SECONDS", 0.2)
+    monkeypatch.setattr(upkeep, "SWEEP_SECONDS", 0)
+    store = opened(url)
+    await store.reviews.open(review("output"), b"<held>")
+    tool = await store.reviews.open(review())
+    advance(DAY + 1)
+    eventually(lambda: sql(url, "SELECT review FROM streamguard_contents") == [(tool.id,)])
+    if url.startswith("sqlite"):
+        eventually(lambda: b"<held>" not in on_disk(tmp_path))
