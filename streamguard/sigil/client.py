@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 from uuid import uuid4
 
 from ..core import jsonio
+from ..core.context import current_run
 from ..core.decision import Decision
 from ..core.errors import ConfigError
 from ..core.event import Event
@@ -155,7 +156,8 @@ class SigilClient:
         await self.aclose()
 
     def _task(self, task_id: str | None) -> str:
-        return task_id or self._own_task_id
+        run = current_run.get()
+        return task_id or (run.task_id if run else self._own_task_id)
 
     def _request(self, intent: Intent, framework: str) -> Request:
         return build_request(intent, framework, self.settings.agent_id, self._task(intent.task_id))

@@ -79,11 +79,11 @@ class Service:
         return replace(result, http_status=status, dry_run=surface == "test_run")
 
     async def is_pending(self, hold_id: str) -> bool:
-        """Whether the service says that this hold is open, or is too busy to say."""
+        """Whether the service says that this hold is open, or cannot say just now."""
         reply = await self.transport.request(HOLDS_PATH + quote(hold_id, safe=""), self._headers())
         # The members of this answer are unpublished, so any of them may hold the state.
         values = (strict_object(reply.body or b"") or {}).values()
-        return reply.status == 429 or (reply.status == 200 and "PENDING" in values)
+        return reply.status in (None, 429, 503) or (reply.status == 200 and "PENDING" in values)
 
     def unreachable(self, cause: str, surface: Surface = "authorize") -> Result:
         fail_open = self._settings.fail_mode == "open" and surface == "authorize"

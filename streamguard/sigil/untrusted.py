@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable
 from functools import cached_property
+from itertools import filterfalse
 
 from .encoding import sha256
 
@@ -42,8 +43,9 @@ class Screen:
         if len(self._api_key) >= 8 and self._api_key.casefold() in text.casefold():
             return True
         words = [word for word in _WORD.findall(text.casefold()) if word not in _COMMON]
+        spelled_out = "".join(word for word in words if len(word) < 4)
         # The short groups of a random id turn up in any long text by chance.
-        parts = [word for word in {*words, "".join(words)} if not _SHORT_HEX.fullmatch(word)]
+        parts = filterfalse(_SHORT_HEX.fullmatch, {*words, spelled_out, "".join(words)})
         return any(len(part) >= 4 and part in self._letters for part in parts)
 
     def code(self, code: str | None) -> str | None:
