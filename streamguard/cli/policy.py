@@ -1,0 +1,81 @@
+"""`streamguard init` and `streamguard policy check`."""
+
+import argparse
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ..core.errors import ConfigError
+from .terminal import printable
+
+if TYPE_CHECKING:
+    from ..config import Config
+
+_DEFAULT = "streamguard.toml"
+
+
+def register(subparsers: Any) -> None:
+    init = subparsers.add_parser("init", help="write a commented starter policy")
+    init.add_argument("file", nargs="?", default=_DEFAULT, help=f"default: {_DEFAULT}")
+    init.set_defaults(run=_init)
+
+    policy = subparsers.add_parser("policy", help="work with a policy file")
+    commands = policy.add_subparsers(metavar="COMMAND", required=True)
+    check = commands.add_parser(
+        "check",
+        help="validate a policy file and run its examples",
+        epilog="Exit status: 0 if all is well, 1 if an example fails, 2 if the file has a mistake.",
+    )
+    check.add_argument("file", nargs="?", default=_DEFAULT, help=f"default: {_DEFAULT}")
+    check.add_argument("--store", metavar="URL", help="the store that your code supplies, if any")
+    check.set_defaults(run=_check)
+
+
+def _init(args: argparse.Namespace) -> int:
+    from importlib.resources import files
+
+    path = Path(args.file)
+    if path.is_dir():
+        path /= _DEFAULT
+    starter = files("streamguard.policy").joinpath("starter.toml").read_bytes()
+    try:
+        with path.open("xb") as file:
+            file.write(starter)
+    except FileExistsError:
+        raise ConfigError(f"{path} already exists. Name another file, or remove it.") from None
+    print(printable(f"Wrote {path}. Edit it, then run: streamguard policy check {path}"))
+    return 0
+
+
+def _check(args: argparse.Namespace) -> int:
+    from ..config import load_config
+
+    config = load_config(args.file)
+    config.policy.check_store(durable=bool(args.store or config.store))
+    policy = config.policy
+    print(printable(f"{args.file} is valid: {_count(len(policy.rules), 'rule')}"))
+    print(f"  mode: {'observe, so its rules only record' if policy.observe else 'enforce'}")
+    print(f"  built-in credentials rule: {'on' if policy.builtin_secrets else 'off'}")
+    print(f"  hash: {policy.hash}")
+    failures = _run_examples(config)
+    print(f"{_count(len(config.examples), 'example')}, {failures} failed")
+    return 1 if failures else 0
+
+
+def _run_examples(config: "Config") -> int:
+    # Examples say what the rules do, so that they still test a policy that only observes.
+    policy = config.policy.enforcing()
+    failures = 0
+    for example in config.examples:
+        decision = policy.decide(example.event)
+        if example.passes(decision):
+            print(printable(f"ok    {example.name}"))
+            continue
+        failures += 1
+        wanted = f"{example.expect} by rule {example.rule!r}" if example.rule else example.expect
+        cause = f" ({decision.code}: {decision.message})" if decision.code else ""
+        print(printable(f"FAIL  {example.name}: expected {wanted}, got {decision.verdict}{cause}"))
+    return failures
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"

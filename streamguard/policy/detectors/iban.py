@@ -1,0 +1,58 @@
+"""International bank account numbers: a country's length and right check digits (ISO 13616)."""
+
+import re
+from collections.abc import Iterator
+from functools import cache
+from string import ascii_uppercase
+
+from ..folding import Span
+from ..search import Pattern, View
+
+_COUNTRIES = {
+    15: "NO",
+    16: "BE",
+    18: "DK FI FK FO GL NL SD",
+    19: "MK SI",
+    20: "AT BA EE KZ LT LU MN XK",
+    21: "CH HR LI LV",
+    22: "BG BH CR DE GB GE IE ME RS VA",
+    23: "AE GI IL IQ OM SO TL",
+    24: "AD CZ ES MD PK RO SA SE SK TN VG",
+    25: "AO CV GW LY MZ PT ST",
+    26: "DZ IR IS TR",
+    27: "BI CF CG CM DJ FR GA GQ GR IT KM MC MG MR SM TD",
+    28: "AL AZ BF BJ BY CI CY DO GT HN HU LB MA ML NE NI PL SN SV TG",
+    29: "BR EG PS QA UA",
+    30: "JO KW MU YE",
+    31: "MT SC",
+    32: "LC",
+    33: "RU",
+}
+LENGTHS = {code: length for length, codes in _COUNTRIES.items() for code in codes.split()}
+
+_OPENING = Pattern(rf"(?i:{'|'.join(sorted(LENGTHS))}) ?\d\d[ .-]?[A-Za-z0-9]")
+_AS_NUMBERS = {ord(letter): str(value) for value, letter in enumerate(ascii_uppercase, 10)}
+_GLUED = re.compile(r"(?i)(?<=[a-z0-9])(?<!iban)")
+
+
+@cache
+def _rest(length: int) -> re.Pattern[str]:
+    return re.compile(rf"(?:[ .\n-]?[A-Za-z0-9]){{{length - 2}}}(?![A-Za-z0-9])")
+
+
+def find(view: View) -> Iterator[Span]:
+    text = view.text
+    for start, _ in _OPENING.spans(view):
+        if _GLUED.match(text, start):
+            continue
+        rest = _rest(LENGTHS[text[start : start + 2].upper()]).match(text, start + 2)
+        if rest and _is_iban(text[start : rest.end()]):
+            yield start, rest.end()
+
+
+def _is_iban(written: str) -> bool:
+    compact = re.sub(r"[ .\n-]", "", written).upper()
+    # An account is mostly digits; the words that happen to follow "at 10" are not.
+    if 2 * sum(map(str.isdigit, compact)) < len(compact) and not written.isupper():
+        return False
+    return int((compact[4:] + compact[:4]).translate(_AS_NUMBERS)) % 97 == 1

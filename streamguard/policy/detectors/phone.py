@@ -1,0 +1,99 @@
+"""Phone numbers: international ones by their country's lengths, others by shape or by a word."""
+
+import re
+from collections.abc import Iterator
+from functools import cache
+
+from phonenumbers import COUNTRY_CODE_TO_REGION_CODE, PhoneMetadata
+
+from ..folding import Span
+from ..search import Pattern, View, taking_turns
+from .context import before, stands_alone
+
+_RUN = Pattern(r"(?:\(?\+ ?|\()?\d(?:(?:[ ./-]| ?\(|\)[ .-]?| - )?\d){6,}")
+_EXTENSION = re.compile(r"(?i) ?(?:x|ext\.? ?)\d{1,6}\b")
+_NOT_DIGIT = re.compile(r"\D")
+_NORTH_AMERICAN = re.compile(
+    r"(?<![\d.+-])(?:(?:\+?1|001)[ .-]?)?(?:\(\d{3}\)[ -]?\d{3}[ .-]|\d{3}([.-])\d{3}\1|"
+    r"\d{3} \d{3}-)\d{4}(?!\d)"
+)
+_NATIONAL = re.compile(
+    r"\(0?\d{2,4}\)[ -]?\d{3,5}[ -]?\d{3,4}"  # An area code in brackets.
+    r"|0[1-9]\d{0,3}(?:[ /-]| / )\d{2,8}(?:[ -]\d{2,4}){0,3}"  # A trunk prefix.
+    r"|0[1-9](?:\.\d\d){4}"
+    r"|[2-9]\d\d [2-9]\d\d \d{4}"
+)
+_OTHER_NUMBER = re.compile(
+    r"(?:19|20)\d\d([./-])[01]?\d\1[0-3]?\d\b|[0-3]?\d([./-])[0-3]?\d\2(?:19|20)?\d\d(?: |$)"
+    r"|\+?\d+\.\d+$|\d{1,3}(?:\.\d{1,3}){3}$|(?:19|20)\d\d ?- ?(?:19|20)\d\d$|\d{3}-\d\d-\d{4}$"
+)
+_PHONE_WORD = re.compile(
+    r"(?i)(?:phone|\bt[eé]l(?:[eé]fon\w*)?\b|mobile?\b|\bcell\b|\bfax|\bdial\b|whatsapp|\bsms\b"
+    r"|\b(?:call|reach|text|contact) (?:me|us|h[eim]\w|them|on|at)\b|\bcall:? $|my number)"
+    r"\D{0,24}$"
+)
+_PHONE_LABEL = re.compile(r"(?i)[ -]\(?(?:office|fax|mobile|home|cell|work)\b")
+_LONGEST = 32
+
+
+def find(view: View) -> Iterator[Span]:
+    text = view.text
+    for start, end in _RUN.spans(view):
+        for first, last in _numbers(text, start, end):
+            if extension := _EXTENSION.match(text, last):
+                last = extension.end()
+            if stands_alone(text, first, last):
+                yield first, last
+
+
+def _numbers(text: str, start: int, end: int) -> Iterator[Span]:
+    if text[start] == "(" and text.find(")", start, min(end, start + 8)) < 0:
+        start += 1
+    if end - start <= _LONGEST and _is_phone(text, start, end):
+        yield start, end
+        return
+    # Other numbers can stand right beside it.
+    if text[start] == "+":
+        gaps = (at for at in range(min(end - 1, start + _LONGEST), start, -1) if text[at] == " ")
+        if last := next((at for at in gaps if _is_phone(text, start, at)), None):
+            yield start, last
+    for at in taking_turns(range(start, end, 4096)):
+        for match in _NORTH_AMERICAN.finditer(text, at, min(end, at + 4096 + _LONGEST)):
+            yield match.span()
+
+
+def _is_phone(text: str, start: int, end: int) -> bool:
+    written = text[start:end]
+    digits = _NOT_DIGIT.sub("", written.replace("(0)", ""))
+    if not 7 <= len(digits) <= 17:
+        return False
+    if _NORTH_AMERICAN.fullmatch(written):
+        return True
+    if _OTHER_NUMBER.match(written) and not written.startswith("+1."):
+        return False
+    if "+" in written[:2] and _is_international(digits):
+        return True
+    if written.startswith("00") and written != digits and _is_international(digits[2:]):
+        return True
+    if 9 <= len(digits) <= 12 and _NATIONAL.fullmatch(written):
+        return True
+    named = _PHONE_WORD.search(before(text, start, 40)) or _PHONE_LABEL.match(text, end)
+    return bool(named) and len(digits) <= 15
+
+
+def _is_international(digits: str) -> bool:
+    for size in (1, 2, 3):
+        if digits[0] != "0" and int(digits[:size]) in COUNTRY_CODE_TO_REGION_CODE:
+            national = digits[size:]
+            lengths = _lengths(int(digits[:size]))
+            return len(national) in lengths or len(national.removeprefix("0")) in lengths
+    return False
+
+
+@cache
+def _lengths(country_code: int) -> frozenset[int]:
+    """Lengths only: ranges change faster than any list of them, and a near miss still leaks."""
+    region = COUNTRY_CODE_TO_REGION_CODE[country_code][0]
+    plan = PhoneMetadata.metadata_for_region_or_calling_code(country_code, region)
+    lengths = plan.general_desc.possible_length if plan and plan.general_desc else ()
+    return frozenset(length for length in lengths if length >= 7)

@@ -1,0 +1,168 @@
+"""Credentials: prefixed tokens, values under a telling name, private keys, passwords in URLs."""
+
+import re
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+import re2
+
+from ..folding import DISGUISES, Span
+from ..search import Pattern, View, options, utf8
+from .placeholders import is_identifier, is_password, is_random
+
+_ALNUM = "[A-Za-z0-9]"
+_URLSAFE = r"[\w-]"
+_BASE64 = "[A-Za-z0-9+/]"
+
+# A prefix, and the secret part that follows it.
+_FORMATS = (
+    ("AKIA|ASIA|ABIA|ACCA", "[A-Z0-9]{16,}"),  # AWS
+    ("ABSK|bedrock-api-key-", f"{_BASE64}{{60,}}=*"),
+    ("AIza", f"{_URLSAFE}{{35,}}"),  # Google
+    (r"ya29\.(?:[a-z]\.)?|GOCSPX-|1//0", f"{_URLSAFE}{{28,}}"),
+    (r"[\w~.-]{3}\dQ~", r"[\w~.-]{31,}"),  # Microsoft Entra
+    (f"{_ALNUM}{{52}}JQQJ9", f"{_ALNUM}{{27,}}"),  # Azure services
+    ("do[opr]_v1_", "[a-f0-9]{64,}"),  # DigitalOcean
+    ("LTAI", f"{_ALNUM}{{16,}}"),  # Alibaba Cloud
+    ("dapi", "[a-f0-9]{32,}"),  # Databricks
+    (r"hv[sb]\.|sb_secret_|sbp_", f"{_URLSAFE}{{24,}}"),  # Vault, Supabase
+    # OpenAI, Anthropic, OpenRouter, DeepSeek and others
+    (r"sk-(?:proj-|svcacct-|admin-|or-v1-|ant-[a-z]+\d\d-)?", f"{_URLSAFE}{{20,}}"),
+    # Groq, xAI, Hugging Face, Replicate, Perplexity, Cerebras
+    ("gsk_|xai-|hf_|r8_|pplx-|csk-", f"{_ALNUM}{{30,}}"),
+    ("nvapi-|tgp_v1_|pcsk_|lsv2_(?:pt|sk)_|tvly-", f"{_URLSAFE}{{30,}}"),
+    ("gh[pousr]_|npm_", f"{_ALNUM}{{30,}}"),  # GitHub, npm
+    ("github_pat_", r"\w{36,}"),
+    (
+        "gl(?:pat|dt|rt|ptt|oas|cbt|soat|agent)-",
+        rf"{_URLSAFE}{{20,}}(?:\.\w\w\.\w{{9}})?",
+    ),  # GitLab
+    ("ATATT3|ATCTT3|ATBB", r"[\w=-]{28,}"),  # Atlassian, Bitbucket
+    ("pypi-AgE|dckr_(?:pat|oat)_", f"{_URLSAFE}{{24,}}"),  # PyPI, Docker Hub
+    (r"xox[abeprs]-(?:\d+-)+|xapp-\d-", "[A-Za-z0-9-]{20,}"),  # Slack
+    (r"hooks\.slack\.com/services/T\w+/B\w+/", f"{_ALNUM}{{20,}}"),
+    ("[sr]k_live_|whsec_", f"{_ALNUM}{{20,}}"),  # Stripe
+    (rf"SG\.{_URLSAFE}{{22}}\.", f"{_URLSAFE}{{43,}}"),  # SendGrid
+    ("shp(?:at|ca|pa|ss)_", "[a-fA-F0-9]{32,}"),  # Shopify
+    ("AGE-SECRET-KEY-1", "[A-Z0-9]{58,}"),
+)
+_TOKENS = Pattern(
+    r"(?:^|[^A-Za-z0-9]|%[0-9A-Fa-f]{2})("
+    + "|".join(f"(?:{prefix}){body}" for prefix, body in _FORMATS)
+    + ")"
+)
+_PREFIX = re.compile("|".join(prefix for prefix, _ in _FORMATS))
+_FIXED_LENGTH = {"AKIA": 20, "ASIA": 20, "ABIA": 20, "ACCA": 20, "AIza": 39}
+
+# Quotes, an assignment or a space; or nothing, between two strings of an event.
+_THEN = r"""[\s\x00"'`*\]>|]*(?:[:=\s\x00>]|is)[\s\x00"'`*:=>|]*"""
+_NAMES = (
+    "(?:secret[ _-]?access|secret|account|shared_?access|subscription|api)[ _-]?key"
+    "|(?:client|api|aws)[ _-]?secret|(?:access|auth|api|session|refresh|private)[_-]?token|bearer"
+)
+_NAMED = Pattern(rf"(?i:{_NAMES}){_THEN}(?:(?i:value){_THEN})?([A-Za-z0-9+/][\w+/~.-]{{23,}}=*)")
+_SAMPLE_JWT = ".eyJzdWIiOiIxMjM0NTY3ODkw"  # The subject "1234567890", as on jwt.io.
+
+_URL_PASSWORD = Pattern(r"""://[^\s\x00:/"<>`]*:[^\s\x00/"`]+@[\w\[{$<]""")
+_QUERY_PASSWORD = Pattern(r"""://[^\s\x00"'`]*?[?&;](?i:password)=([^\s\x00"'`&;,)]+)""")
+
+_GAP = "[^A-Za-z0-9]{1,80}"
+_PRIVATE_KEY = Pattern(
+    r"(?:-{4,5} ?BEGIN [A-Z0-9 ]{0,24}PRIVATE KEY(?: BLOCK)? ?-{4,5}|Private-Lines: \d+)"
+    r"[^A-Za-z0-9]{0,80}(?:[A-Z][A-Za-z-]+: [^\n\x00]{0,99}[^A-Za-z0-9]{1,40}){0,3}"
+    rf"{_BASE64}{{16,}}(?:{_GAP}{_BASE64}{{16,}})*"
+    rf"(?:(?:{_GAP}{_BASE64}+){{0,2}}{_GAP}END [A-Z0-9 ]{{0,24}}KEY(?: BLOCK)? ?-{{4,5}}|=*)"
+)
+_KEY_LINE = re.compile(f"{_BASE64}{{16,}}")
+
+
+def _tokens(view: View) -> Iterator[Span]:
+    text = view.text
+    for start, end in _TOKENS.spans(view, 1):
+        token = text[start:end]
+        prefix = _PREFIX.match(token)
+        body = token[prefix.end() :] if prefix else token
+        if length := _FIXED_LENGTH.get(token[:4]):
+            # Longer, it is part of some other string, such as base64 or a protein.
+            if token[length : length + 1].isalnum() or _signs_a_url(text, start):
+                continue
+        elif token.startswith("sk-") and "-" in body and is_identifier(body):
+            continue
+        if is_random(body):
+            yield start, end
+
+
+def _signs_a_url(text: str, start: int) -> bool:
+    """A pre-signed link names its key, but not the secret that goes with it."""
+    before = text[max(0, start - 20) : start].lower()
+    return before.endswith(("x-amz-credential=", "?awsaccesskeyid=", "&awsaccesskeyid="))
+
+
+def _named_values(view: View) -> Iterator[Span]:
+    for start, end in _NAMED.spans(view, 1):
+        value = view.text[start:end]
+        if value.endswith("...") or _SAMPLE_JWT in value or value.startswith(("pk_", "sk_test_")):
+            continue
+        value = value.rstrip(".")
+        prefix = _PREFIX.match(value)
+        body = value[prefix.end() :] if prefix else value
+        if len(body) >= 16 and is_random(body) and not is_identifier(body):
+            yield start, start + len(value)
+
+
+def _url_passwords(view: View) -> Iterator[Span]:
+    for start, end in _URL_PASSWORD.spans(view):
+        user, _, password = view.text[start + 3 : end - 2].partition(":")
+        is_port = re.match(r"\d{2,5}[?#,;)\]']", password) or user.startswith("[")
+        if not is_port and is_password(password, user):
+            yield end - 2 - len(password), end - 2
+
+
+def _query_passwords(view: View) -> Iterator[Span]:
+    for start, end in _QUERY_PASSWORD.spans(view, 1):
+        if is_password(view.text[start:end]):
+            yield start, end
+
+
+def _private_keys(view: View) -> Iterator[Span]:
+    for start, end in _PRIVATE_KEY.spans(view):
+        material = "".join(_KEY_LINE.findall(view.text, start, min(end, start + 4096)))
+        abridged = "..." in view.text[start : end + 4]
+        if len(material) >= (128 if abridged else 32) and is_random(material):
+            yield start, end
+
+
+_KINDS = (
+    (_TOKENS, _tokens),
+    (_NAMED, _named_values),
+    (_URL_PASSWORD, _url_passwords),
+    (_QUERY_PASSWORD, _query_passwords),
+    (_PRIVATE_KEY, _private_keys),
+)
+
+# A credential is a long run without spaces, so a disguise in one has several neighbours on a side.
+_RUN = f"[!-~{DISGUISES}]{{5}}"
+_DISGUISED = rf"""\\[nrtbfu"/]|[{DISGUISES}]{_RUN}|{_RUN}[{DISGUISES}]"""
+
+
+@cache
+def screen() -> Any:
+    """One pass that tells which kinds have a candidate, and last, whether there is a disguise."""
+    patterns = re2.Set.SearchSet(options())
+    for pattern, _ in _KINDS:
+        patterns.Add(pattern.source)
+    patterns.Add(_DISGUISED)
+    patterns.Compile()
+    return patterns
+
+
+def surely_absent(text: str) -> bool:
+    """True only if `find` would find nothing, in the text as written or folded."""
+    return not screen().Match(utf8(text))
+
+
+def find(view: View) -> Iterator[Span]:
+    for index in screen().Match(view.ascii) or ():
+        if index < len(_KINDS):
+            yield from _KINDS[index][1](view)

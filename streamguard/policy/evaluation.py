@@ -1,0 +1,170 @@
+"""Applying rules to one event: which of its parts each rule meets, and what it finds there."""
+
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, islice
+
+from ..core import jsonio
+from ..core.decision import Finding
+from ..core.event import Channel, Event, ToolCall
+from .folding import Span
+from .matchers import Matcher, TooSlow
+from .rules import Rule
+from .search import SEPARATOR, Text, merged, taking_turns
+
+MAX_FINDINGS = 1000
+"""Per rule and matcher. A redact rule has no cap, because each finding is an edit."""
+_MARKER = "[REDACTED]"
+
+
+@dataclass(slots=True)
+class Outcome:
+    rule: Rule
+    findings: list[Finding]
+    failed: bool = False
+    """The rule could not be evaluated, which denies."""
+
+
+@dataclass(slots=True)
+class _Part:
+    """A tool call's strings, or all the rest, as positions in `event.strings()`."""
+
+    call: ToolCall | None
+    indexes: Sequence[int]
+
+
+class Evaluation:
+    def __init__(self, event: Event, strings: list[tuple[Channel, str]]) -> None:
+        self._event = event
+        self._strings = strings
+        self._parts = self._split()
+        self._texts: dict[tuple[int, ...], tuple[Text, list[int]]] = {}
+        self._searched_for_secrets: set[int] = set()
+
+    def _split(self) -> list[_Part]:
+        event, count = self._event, len(self._strings)
+        if event.tool or not event.output.tool_calls:
+            return [_Part(event.tool, range(count))]
+        output = event.output
+        first = end = sum(map(bool, (*output.text, *output.reasoning, *output.refusal)))
+        parts = []
+        for call in output.tool_calls:
+            start = end
+            end += bool(call.name) + sum(map(bool, jsonio.leaves(call.arguments)))
+            parts.append(_Part(call, range(start, end)))
+        return [_Part(None, [*range(first), *range(end, count)]), *parts]
+
+    def outcomes(self, rules: Sequence[Rule], built_in: Rule | None) -> list[Outcome]:
+        """`built_in` looks for secrets wherever no rule of the policy's own does."""
+        found = [outcome for rule in rules for outcome in self._apply(rule)]
+        if built_in:
+            found[:0] = self._apply(built_in, skip=frozenset(self._searched_for_secrets))
+        return [outcome for outcome in found if outcome.findings]
+
+    def _apply(self, rule: Rule, skip: frozenset[int] = frozenset()) -> Iterator[Outcome]:
+        sure: list[_Part] = []
+        doubtful: list[_Part] = []
+        for part in taking_turns(self._parts):
+            if self._meets(rule, part.call):
+                holds = rule.when.holds(self._event, part.call) if rule.when else True
+                if holds is not False:
+                    (sure if holds else doubtful).append(part)
+        try:
+            if sure:
+                yield Outcome(rule, self._findings(rule, sure, skip))
+            failed = bool(doubtful and self._findings(rule, doubtful, skip))
+        except TooSlow:
+            failed = True
+        if failed:
+            yield Outcome(rule, [Finding(rule.id, "deny")], failed=True)
+
+    def _meets(self, rule: Rule, call: ToolCall | None) -> bool:
+        """Whether the rule is decided for this part now. Each is decided at some point."""
+        event, when = self._event, rule.when
+        of_response = when is not None and when.reads_response
+        if call is None:
+            return rule.tools is None
+        if not rule.covers_tool(call.name):
+            return False
+        if call.hosted:
+            # The definition is the application's own text, which may hold its own token.
+            return rule.tools is not None and rule.action != "redact"
+        if event.kind == "output":
+            if not rule.matchers and rule.tools is None:
+                return False  # A bare condition is about the whole output.
+            return not call.declared or of_response or not _waits_for_execution(rule)
+        if of_response and event.model is None:
+            return False  # Decided at release, where the model and its usage were known.
+        return event.kind == "tool_call" or bool(rule.matchers)
+
+    def _findings(self, rule: Rule, parts: list[_Part], skip: frozenset[int]) -> list[Finding]:
+        if not rule.matchers:
+            return [_whole(rule, part) for part in parts]
+        strings, channels = self._strings, rule.channels
+        indexes = [i for part in parts for i in part.indexes if strings[i][0] in channels]
+        chosen = tuple(i for i in indexes if i not in skip) if skip else tuple(indexes)
+        if rule.matchers[0].name == "secrets":
+            self._searched_for_secrets.update(chosen)
+        return [
+            Finding(rule.id, rule.action, strings[index][0], index, span, matcher.name)
+            for matcher in (rule.matchers if chosen else ())
+            for index, span in self._matches(rule, matcher, chosen)
+        ]
+
+    def _matches(
+        self, rule: Rule, matcher: Matcher, indexes: tuple[int, ...]
+    ) -> Iterator[tuple[int, Span]]:
+        groups = taking_turns((index,) for index in indexes) if matcher.alone else [indexes]
+        found = (match for group in groups for match in self._search(rule, matcher, group))
+        by_string: dict[int, list[Span]] = {}
+        for index, span in found if rule.action == "redact" else islice(found, MAX_FINDINGS):
+            by_string.setdefault(index, []).append(span)
+        for index in sorted(by_string):
+            for span in merged(by_string[index]):
+                yield index, span
+
+    def _search(
+        self, rule: Rule, matcher: Matcher, indexes: tuple[int, ...]
+    ) -> Iterator[tuple[int, Span]]:
+        text, starts = self._joined(indexes)
+        for start, end in matcher.spans(text):
+            if _is_exempt(rule, text.written.text, start, end):
+                continue
+            # A private key that is given as a list of lines crosses several strings.
+            for at in range(bisect_right(starts, start) - 1, bisect_right(starts, end - 1)):
+                span = (
+                    max(start, starts[at]) - starts[at],
+                    min(end, starts[at + 1] - 1) - starts[at],
+                )
+                if span[0] < span[1]:
+                    yield indexes[at], span
+
+    def _joined(self, indexes: tuple[int, ...]) -> tuple[Text, list[int]]:
+        """Those strings as one text, and where each starts in it."""
+        joined = self._texts.get(indexes)
+        if joined is None:
+            texts = [self._strings[index][1] for index in indexes]
+            starts = list(accumulate((len(text) + 1 for text in texts), initial=0))
+            joined = self._texts[indexes] = Text(SEPARATOR.join(texts)), starts
+        return joined
+
+
+def _waits_for_execution(rule: Rule) -> bool:
+    if rule.when and rule.when.reads_facts:
+        return True
+    return rule.action in ("review", "reject") if rule.matchers else rule.action != "deny"
+
+
+def _whole(rule: Rule, part: _Part) -> Finding:
+    if rule.tools is None or part.call is None or not part.call.name:
+        return Finding(rule.id, rule.action)
+    return Finding(rule.id, rule.action, "tool_name", part.indexes[0])
+
+
+def _is_exempt(rule: Rule, text: str, start: int, end: int) -> bool:
+    if rule.ignore and rule.ignore.match(text[start:end]):
+        return True
+    # The rewritten text is checked again, and its marker must not call for another redaction.
+    reach = len(_MARKER)
+    return rule.action == "redact" and text.find(_MARKER, max(0, end - reach), start + reach) >= 0

@@ -1,0 +1,97 @@
+"""The example cases that a policy file carries, which `streamguard policy check` runs."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ..core import settings
+from ..core.decision import STRICTNESS, Decision
+from ..core.errors import ConfigError
+from ..core.event import Event, Industry, Output, ToolCall
+from ..core.usage import Usage
+from .prices import parse_dollars
+
+_WRITTEN = ("text", "reasoning", "refusal")
+_COUNTS = ("input_tokens", "output_tokens", "total_tokens", "calls", "tool_calls")
+KEYS = (
+    *("name", "expect", "rule", *_WRITTEN, "tool", "args", "result"),
+    *("facts", "model", "usage", "task_usage", "industry"),
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    name: str
+    event: Event
+    expect: str
+    rule: str | None = None
+    """A rule that must be among those that fire."""
+
+    def passes(self, decision: Decision) -> bool:
+        return decision.verdict == self.expect and self.rule in (None, *decision.rules)
+
+
+def parse_examples(tables: object, rule_ids: list[str]) -> tuple[Example, ...]:
+    if not isinstance(tables, list) or not all(isinstance(table, Mapping) for table in tables):
+        raise ConfigError("start each example with [[example]], in double brackets")
+    examples = []
+    for number, table in enumerate(tables, 1):
+        with settings.located(f"example {table.get('name', number)!r}"):
+            settings.check_keys(table, KEYS)
+            if "expect" not in table:
+                raise ConfigError('it expects nothing. Add a verdict, such as expect = "deny".')
+            expect = settings.choice(table["expect"], STRICTNESS, "verdict")
+            rule = settings.text(table, "rule")
+            if rule and rule not in rule_ids:
+                raise ConfigError(f"no rule is {rule!r}. {settings.did_you_mean(rule, rule_ids)}")
+            name = settings.text(table, "name") or f"example {number}"
+            examples.append(Example(name, _event(table), expect, rule))
+    return tuple(examples)
+
+
+def _event(table: Mapping[str, Any]) -> Event:
+    written: dict[str, Any] = {key: list(settings.texts(table, key)) for key in _WRITTEN}
+    name = settings.text(table, "tool")
+    if name is None and ("args" in table or "result" in table):
+        raise ConfigError('args and result belong to a tool. Add tool = "NAME".')
+    if name is None and not any(written.values()):
+        raise ConfigError("it has nothing to check. Add text, reasoning, refusal or tool.")
+    event = Event(
+        "output",
+        "example",
+        facts=_table(table, "facts"),
+        model=settings.text(table, "model"),
+        usage=_usage(table, "usage"),
+        task_usage=_usage(table, "task_usage" if "task_usage" in table else "usage"),
+    )
+    if "industry" in table:
+        industry = settings.check_keys(table["industry"], ("domain", "fields"), "industry")
+        event.industry = Industry(
+            settings.text(industry, "domain") or "", _table(industry, "fields")
+        )
+    calls = [ToolCall(name, table.get("args", {}))] if name else []
+    if "result" not in table:
+        event.output = Output(**written, tool_calls=calls)
+    elif any(written.values()):
+        raise ConfigError("a tool's result is checked by itself. Put the text in another example.")
+    else:
+        event.kind, event.tool, event.result = "tool_result", calls[0], table["result"]
+    return event
+
+
+def _table(table: Mapping[str, Any], key: str) -> Mapping[str, Any]:
+    value = table.get(key, {})
+    if not isinstance(value, Mapping):
+        raise ConfigError(f'{key} must be a table, such as {{ name = "value" }}')
+    return value
+
+
+def _usage(table: Mapping[str, Any], key: str) -> Usage:
+    values = dict(settings.check_keys(table.get(key, {}), (*_COUNTS, "estimated_spend_usd"), key))
+    spend = parse_dollars(values.pop("estimated_spend_usd", 0), "estimated_spend_usd")
+    if not all(type(count) is int for count in values.values()):
+        raise ConfigError(f"the counts in {key} must be whole numbers")
+    values.setdefault(
+        "total_tokens", values.get("input_tokens", 0) + values.get("output_tokens", 0)
+    )
+    return Usage(**values, microdollars=int(spend * 1_000_000))

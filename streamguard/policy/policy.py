@@ -1,0 +1,188 @@
+"""The embedded authorizer."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+from itertools import islice
+from typing import Any, Self
+
+from ..core import jsonio, settings, waiting, workers
+from ..core.decision import STRICTNESS, Decision
+from ..core.errors import ConfigError
+from ..core.event import Channel, Event
+from .detectors import secrets
+from .evaluation import Evaluation, Outcome
+from .rules import Globs, Rule, parse_rule, tool_globs
+from .search import SEPARATOR
+
+KEYS = ("mode", "secrets", "allow_tools", "rule")
+BUILT_IN_ID = "builtin-secrets"
+ALLOW_LIST_ID = "allow-tools"
+
+# What is decided on the event loop itself, in at most a few milliseconds even on hostile text.
+_INLINE_STRINGS = 256
+_INLINE_SCREEN = 300_000
+"""Characters, for the one RE2 pass that clears most events of secrets."""
+_INLINE_WORK = 12_000
+"""Characters times matchers."""
+
+_Strings = list[tuple[Channel, str]]
+
+
+class Policy:
+    """Rules that decide on an event. It never changes, so any thread may use it."""
+
+    def __init__(
+        self,
+        rules: Sequence[Rule] = (),
+        *,
+        builtin_secrets: bool = True,
+        observe: bool = False,
+        source: str = "the policy",
+    ) -> None:
+        self.rules = tuple(rules)
+        self.builtin_secrets = builtin_secrets
+        self.observe = observe
+        self._source = source
+        self._built_in = _built_in_rule() if builtin_secrets else None
+        meaning = [builtin_secrets, observe, [rule.meaning for rule in self.rules]]
+        self.hash = hashlib.sha256(jsonio.dumps(meaning, sort_keys=True)).hexdigest()
+        self.has_tool_rules = any(rule.tools for rule in self.rules)
+        self._reviews = [rule for rule in self.rules if rule.action == "review" and not observe]
+        self.needs_store = bool(self._reviews)
+        self._allow = Decision("allow", policy_hash=self.hash)
+        self._only_secrets = not any(rule.matchers for rule in self.rules)
+        self._weight = 2 + sum(len(rule.matchers) or 1 for rule in self.rules)
+
+    @staticmethod
+    @cache
+    def default() -> "Policy":
+        """The built-in credentials rule alone."""
+        return Policy()
+
+    @classmethod
+    def from_table(cls, table: Mapping[str, Any], source: str = "the policy") -> Self:
+        """Read the policy's own keys of a configuration. `source` is named in later errors."""
+        settings.check_keys(table, KEYS)
+        mode = settings.choice(table.get("mode", "enforce"), ("enforce", "observe"), "mode")
+        rules = _parse_rules(table.get("rule", []))
+        if "allow_tools" in table:
+            rules.append(_allow_list(table, rules))
+        keep = settings.flag(table, "secrets", True)
+        return cls(rules, builtin_secrets=keep, observe=mode == "observe", source=source)
+
+    def without_builtin_secrets(self) -> "Policy":
+        return Policy(self.rules, builtin_secrets=False, observe=self.observe, source=self._source)
+
+    def enforcing(self) -> "Policy":
+        return Policy(self.rules, builtin_secrets=self.builtin_secrets, source=self._source)
+
+    def check_store(self, durable: bool) -> None:
+        if self._reviews and not durable:
+            raise ConfigError(
+                f"{self._source}: rule {self._reviews[0].id!r}: review needs a durable store. "
+                'Add store = "sqlite:///streamguard.db" at the top of the file.'
+            )
+
+    def decide(self, event: Event) -> Decision:
+        strings = list(event.strings())
+        return self._decide(event, strings, self._is_clear(strings))
+
+    async def __call__(self, event: Event) -> Decision:
+        """`decide`, on a worker thread unless it is sure to be quick."""
+        strings = list(islice(event.strings(), _INLINE_STRINGS))
+        size = sum([len(text) for _, text in strings])
+        if len(strings) < _INLINE_STRINGS and size <= _INLINE_SCREEN:
+            clear = self._is_clear(strings)
+            if clear and not self.rules:
+                return self._allow
+            if ((0 if clear else size) + 16 * len(strings)) * self._weight <= _INLINE_WORK:
+                return self._decide(event, strings, clear)
+        if waiting.mode.blocking:
+            return self.decide(event)
+        return await waiting.result_of(workers.in_thread(self.decide, event))
+
+    def _is_clear(self, strings: _Strings) -> bool:
+        """Whether it is certain, at little cost, that no text matches."""
+        return self._only_secrets and (
+            not self.builtin_secrets
+            or secrets.surely_absent(SEPARATOR.join([text for _, text in strings]))
+        )
+
+    def _decide(self, event: Event, strings: _Strings, clear: bool) -> Decision:
+        if clear and not self.rules:
+            return self._allow
+        built_in = None if clear else self._built_in
+        outcomes = Evaluation(event, strings).outcomes(self.rules, built_in)
+        if not outcomes:
+            return self._allow
+        if self.observe:
+            outcomes = [it if it.rule is built_in else _observed(it) for it in outcomes]
+        strictest = max(outcomes, key=lambda it: STRICTNESS[it.findings[0].action])
+        code, message = _explain(strictest)
+        findings = tuple(finding for outcome in outcomes for finding in outcome.findings)
+        return Decision(strictest.findings[0].action, code, message, findings, self.hash)
+
+
+@cache
+def _built_in_rule() -> Rule:
+    secrets.screen()  # Compiled now, not during the first response.
+    return parse_rule({"id": BUILT_IN_ID, "detect": "secrets", "action": "deny"})
+
+
+def _observed(outcome: Outcome) -> Outcome:
+    return replace(outcome, findings=[replace(it, action="observe") for it in outcome.findings])
+
+
+def _explain(outcome: Outcome) -> tuple[str, str]:
+    rule, first = outcome.rule, outcome.findings[0]
+    if outcome.failed:
+        return "POLICY_ERROR", (
+            f"rule {rule.id!r} could not be evaluated: a value that it reads is missing, "
+            "mistyped or ambiguous, or its regex took too long"
+        )
+    if first.detector:
+        found = f"matched {first.detector} in {first.channel}"
+    else:
+        found = "matched a tool call" if rule.tools else "matched its condition"
+    return rule.code_for(first.detector), rule.message or f"rule {rule.id!r} {found}"
+
+
+def _parse_rules(tables: object) -> list[Rule]:
+    if not isinstance(tables, list) or not all(isinstance(table, Mapping) for table in tables):
+        raise ConfigError("start each rule with [[rule]], in double brackets")
+    rules: list[Rule] = []
+    taken = {BUILT_IN_ID, ALLOW_LIST_ID}
+    for number, table in enumerate(tables, 1):
+        with settings.located(f"rule {table.get('id', number)!r}"):
+            rules.append(parse_rule(table))
+            if rules[-1].id in taken:
+                raise ConfigError("another rule has this id. Give each its own.")
+            taken.add(rules[-1].id)
+    return rules
+
+
+def _allow_list(table: Mapping[str, Any], rules: list[Rule]) -> Rule:
+    allowed = tool_globs(table, "allow_tools") if table["allow_tools"] != [] else Globs(())
+    for rule in rules:
+        if rule.action != "deny" and rule.tools and not _may_overlap(rule.tools, allowed):
+            raise ConfigError(
+                f"rule {rule.id!r}: allow_tools already denies its tools, so it could never "
+                f"{rule.action}. Add them to allow_tools."
+            )
+    return Rule(
+        ALLOW_LIST_ID,
+        "deny",
+        code="TOOL_NOT_ALLOWED",
+        message="the tool is not in allow_tools",
+        tools=Globs(["*"]),
+        except_tools=allowed,
+        meaning=[ALLOW_LIST_ID, allowed.patterns],
+    )
+
+
+def _may_overlap(these: Globs, those: Globs) -> bool:
+    if any(sign in pattern for pattern in these.patterns for sign in "*?["):
+        return True
+    return any(map(those.match_tool, these.patterns)) or any(map(these.match_tool, those.patterns))

@@ -1,0 +1,192 @@
+"""A rule, and reading one from its table."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from fnmatch import translate
+from typing import Any, cast, get_args
+
+from ..core import settings
+from ..core.aliases import standard_action
+from ..core.decision import STRICTNESS, Verdict
+from ..core.errors import ConfigError
+from ..core.event import Channel
+from . import detectors
+from .conditions import Condition
+from .folding import Folded
+from .matchers import Detector, Literals, Matcher, Regex
+
+ACTIONS = tuple(verdict for verdict in STRICTNESS if verdict != "allow")
+CHANNELS: tuple[str, ...] = get_args(Channel)
+CALL_CHANNELS = frozenset({"tool_name", "tool_arguments"})
+KEYS = (
+    *("id", "action", "detect", "literal", "regex", "case_sensitive", "ignore", "channel"),
+    *("tool", "except_tool", "when", "code", "message"),
+)
+_CODES = {
+    "review": "REVIEW_REQUIRED",
+    "reject": "TOOL_REJECTED",
+    "redact": "REDACTED",
+    "warn": "WARNING",
+    "observe": "OBSERVED",
+}
+
+
+class Globs:
+    """Names or glob patterns, in any case."""
+
+    def __init__(self, patterns: Sequence[str]) -> None:
+        self.patterns = sorted({pattern.strip().lower() for pattern in patterns})
+        self._match = re.compile("|".join(map(translate, self.patterns)) or "(?!)").match
+
+    def __bool__(self) -> bool:
+        return bool(self.patterns)
+
+    def match(self, text: str) -> bool:
+        return self._match(text.lower()) is not None
+
+    def match_tool(self, name: str) -> bool:
+        return self.match(name) or self.match(standard_action(name))
+
+
+@dataclass(frozen=True, slots=True, repr=False, eq=False)
+class Rule:
+    id: str
+    action: Verdict
+    code: str | None = None
+    message: str | None = None
+    matchers: tuple[Matcher, ...] = ()
+    ignore: Globs = field(default_factory=lambda: Globs(()))
+    channels: frozenset[str] = frozenset(CHANNELS)
+    tools: Globs | None = None
+    """None for a rule that is not about particular tools."""
+    except_tools: Globs = field(default_factory=lambda: Globs(()))
+    when: Condition | None = None
+    meaning: Any = None
+    """The rule as JSON values, the same however it was laid out."""
+
+    def covers_tool(self, name: str) -> bool:
+        if self.except_tools and self.except_tools.match_tool(name):
+            return False
+        if self.tools is None or self.tools.match_tool(name):
+            return True
+        return not name.isascii() and self.tools.match_tool(Folded(name).text)
+
+    def code_for(self, detector: str | None) -> str:
+        if self.code:
+            return self.code
+        if detector == "secrets":
+            return "SECRET_DETECTED"
+        if detector in detectors.NAMES:
+            return "PII_DETECTED"
+        if self.action in _CODES:
+            return _CODES[self.action]
+        if detector:
+            return "CONTENT_BLOCKED"
+        return "TOOL_BLOCKED" if self.tools else "POLICY_VIOLATION"
+
+
+def parse_rule(table: Mapping[str, Any]) -> Rule:
+    settings.check_keys(table, KEYS)
+    name = settings.text(table, "id")
+    if name is None:
+        raise ConfigError('it has no id. Add one, such as id = "no-codenames".')
+    if "action" not in table:
+        raise ConfigError(f"it has no action. Add one of: {', '.join(ACTIONS)}.")
+    action = cast(Verdict, settings.choice(table["action"], ACTIONS, "action"))
+    lists = {key: _list(table, key) for key in ("literal", "regex", "ignore")}
+    lists["detect"] = _choices(table, "detect", detectors.NAMES, "detector")
+    case_sensitive = (
+        settings.flag(table, "case_sensitive", False) if "case_sensitive" in table else None
+    )
+    matchers = _matchers(lists, case_sensitive)
+    source = settings.text(table, "when")
+    when = Condition(source) if source else None
+    tools, except_tools = tool_globs(table, "tool"), tool_globs(table, "except_tool")
+    if not tools and (except_tools or (when and when.reads_call)):
+        tools = Globs(["*"])
+    channels = _channels(table, bool(tools))
+    code, message = settings.text(table, "code"), settings.text(table, "message")
+    if code and not re.fullmatch(r"[A-Za-z][\w.-]*", code, re.ASCII):
+        raise ConfigError(f"code {code!r} must be one word, such as CODENAME_LEAK")
+    meaning: list[Any] = [
+        name.strip(),
+        action,
+        code,
+        message,
+        lists,
+        case_sensitive,
+        sorted(channels),
+    ]
+    meaning += [tools.patterns, except_tools.patterns, when and when.tokens]
+    rule = Rule(
+        *(name.strip(), action, code, message, matchers, Globs(lists["ignore"]), channels),
+        *(tools or None, except_tools, when, meaning),
+    )
+    _check_can_fire(rule, table)
+    return rule
+
+
+def _list(table: Mapping[str, Any], key: str) -> list[str]:
+    items = settings.texts(table, key)
+    if key in table and not items:
+        raise ConfigError(f"{key} is an empty list, which matches nothing. Fill it or remove it.")
+    return sorted(set(items))
+
+
+def _choices(table: Mapping[str, Any], key: str, known: Sequence[str], what: str) -> list[str]:
+    return sorted({settings.choice(item, known, what) for item in _list(table, key)})
+
+
+def tool_globs(table: Mapping[str, Any], key: str) -> Globs:
+    names = _list(table, key)
+    for name in names:
+        if re.search(r"[,|^$]", name):
+            raise ConfigError(
+                f'{key} {name!r} is no tool\'s name. Give a list of names or globs: ["a", "b_*"].'
+            )
+    return Globs(names)
+
+
+def _matchers(lists: Mapping[str, list[str]], case_sensitive: bool | None) -> tuple[Matcher, ...]:
+    # Secrets first, so that their code is the one reported.
+    found: list[Matcher] = [Detector(name) for name in detectors.NAMES if name in lists["detect"]]
+    if lists["literal"]:
+        found.append(Literals(lists["literal"], case_sensitive is True))
+    found += [Regex(source, case_sensitive is not False) for source in lists["regex"]]
+    return tuple(found)
+
+
+def _channels(table: Mapping[str, Any], about_tools: bool) -> frozenset[str]:
+    named = frozenset(_choices(table, "channel", CHANNELS, "channel"))
+    if not about_tools:
+        return named or frozenset(CHANNELS)
+    if stray := sorted(named - CALL_CHANNELS - {"tool_result"}):
+        raise ConfigError(
+            f"a rule about tools or their arguments could never fire in channel {stray[0]!r}. "
+            "Use tool_arguments or tool_result, or split the rule in two."
+        )
+    return named or frozenset({"tool_arguments"})
+
+
+def _check_can_fire(rule: Rule, table: Mapping[str, Any]) -> None:
+    if not (rule.matchers or rule.tools or rule.when):
+        raise ConfigError("it could never fire. Add detect, literal, regex, tool or when.")
+    if not rule.matchers:
+        if rule.action == "redact":
+            raise ConfigError("redact needs text to remove. Add detect, literal or regex.")
+        for key in {"channel", "ignore", "case_sensitive"} & table.keys():
+            raise ConfigError(f"{key} only narrows a match on text. Add detect, literal or regex.")
+    if rule.action == "reject" and not (
+        rule.channels <= CALL_CHANNELS if rule.matchers else rule.tools
+    ):
+        raise ConfigError(
+            'reject refuses one tool call. Add tool = "NAME" or channel = "tool_arguments", '
+            "or use deny."
+        )
+    if "*" in rule.ignore.patterns:
+        raise ConfigError('ignore = "*" leaves no match, so it could never fire')
+    if rule.tools and all(map(rule.except_tools.match, rule.tools.patterns)):
+        raise ConfigError("except_tool takes away every tool, so it could never fire")
+    if rule.when and rule.when.reads_response and rule.channels == {"tool_result"}:
+        raise ConfigError("a tool's result has no model or usage, so it could never fire")

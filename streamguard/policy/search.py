@@ -1,0 +1,114 @@
+"""Searching with RE2, which is linear on any text and releases the GIL while it runs."""
+
+import time
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from itertools import pairwise
+from typing import Any, TypeVar
+
+import re2
+
+from .folding import Folded, Span
+
+T = TypeVar("T")
+
+SEPARATOR = "\0"
+"""Stands between an event's strings, so that one pass searches them all."""
+
+_TURN_SECONDS = 0.001
+
+
+def options(*, ignore_case: bool = False, longest: bool = False) -> Any:
+    chosen = re2.Options()
+    chosen.log_errors = False
+    chosen.case_sensitive = not ignore_case
+    chosen.longest_match = longest
+    chosen.max_mem = 64 << 20  # A ceiling. Below it, a long list of literals leaves the DFA.
+    return chosen
+
+
+def utf8(text: str) -> bytes:
+    return text.encode("utf-8", "surrogatepass")
+
+
+class View:
+    """One spelling of the text, in the encodings that patterns read."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.ascii = text.encode("ascii", "replace")
+        """One byte a character, so offsets carry over. Any other character is a "?"."""
+
+    @property
+    def utf8(self) -> bytes:
+        return self.ascii if self.text.isascii() else self._utf8
+
+    @cached_property
+    def _utf8(self) -> bytes:
+        return utf8(self.text)
+
+    def characters(self, spans: Iterable[Span]) -> Iterator[Span]:
+        """Turn spans of `utf8`, in order of their starts, into spans of `text`."""
+        if self.text.isascii():
+            yield from spans
+            return
+        byte = character = 0
+        for start, end in spans:
+            character += self._count(byte, start)
+            byte = start
+            yield character, character + self._count(start, end)
+
+    def _count(self, start: int, end: int) -> int:
+        return len(self._utf8[start:end].decode("utf-8", "surrogatepass"))
+
+
+class Text:
+    """Text to search, both as it was written and with its disguises undone."""
+
+    def __init__(self, text: str) -> None:
+        self.folding = Folded(text)
+        self.written = View(text)
+        self.folded = self.written if self.folding.text == text else View(self.folding.text)
+
+
+def taking_turns(items: Iterable[T]) -> Iterator[T]:
+    """Sleep for an instant each millisecond, so that an event loop's thread can take the GIL.
+
+    RE2 drops and retakes it so often that a waiting thread never gets to demand it.
+    """
+    due = time.perf_counter() + _TURN_SECONDS
+    for item in items:
+        yield item
+        if time.perf_counter() > due:
+            time.sleep(1e-6)
+            due = time.perf_counter() + _TURN_SECONDS
+
+
+class Pattern:
+    """A detector's pattern over `View.ascii`, compiled when it is first used."""
+
+    def __init__(self, source: str) -> None:
+        self.source = source
+
+    @cached_property
+    def _compiled(self) -> Any:
+        return re2.compile(self.source.encode(), options())
+
+    def spans(self, view: View, group: int = 0) -> Iterator[Span]:
+        for match in taking_turns(self._compiled.finditer(view.ascii)):
+            yield match.span(group)
+
+
+def merged(spans: Iterable[Span]) -> list[Span]:
+    """The spans in order, with those that overlap made one."""
+    ordered = sorted(spans)
+    if all(left[1] <= right[0] for left, right in pairwise(ordered)):
+        return ordered
+    result = ordered[:1]
+    for span in ordered:
+        start, end = result[-1]
+        if span[0] >= end:
+            result.append(span)
+        elif span[1] > end:
+            result[-1] = start, span[1]
+    return result
