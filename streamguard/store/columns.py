@@ -13,11 +13,16 @@ _MAX_KEY = 128
 _MAX_LIMIT = 2**63 - 1
 
 
+def as_stored(text: str) -> str:
+    """`text` as JSON gives it back, which joins the two halves of a surrogate pair."""
+    return text if text.isascii() else str(json.loads(json.dumps(text)))
+
+
 def key(text: str) -> str:
     """What to index `text` by: itself where it is short and plain, else `#` and its digest."""
     if len(text) <= _MAX_KEY and text.isascii() and text.isprintable() and text[:1] != "#":
         return text
-    return "#" + hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
+    return "#" + hashlib.sha256(json.dumps(text).encode()).hexdigest()
 
 
 def row_limit(limit: int) -> int:

@@ -29,6 +29,8 @@ class Database(ABC):
 
     name: str
     column_types: ClassVar[dict[str, str]]
+    join_texts: ClassVar[str]
+    """The aggregate function that joins texts with a separator."""
     padding: ClassVar[bytes | None] = None
     """Stored in front of content that will have to be erased."""
 

@@ -6,21 +6,23 @@ SHA-256 of that line. The store keeps the newest hash, so a change to the last e
 
 import hashlib
 import json
+from functools import partial
 from typing import Any
 
 from ..core.decision import Verdict
 from ..core.errors import StoreError
 from ..core.records import Evidence
-from ..core.waiting import result_of
 from .columns import key, quick_json, row_limit
 from .database import Database, where
-from .groups import Job
+from .jobs import Job
+from .schema import BLOCK
 from .worker import Session
 
 Prepared = tuple[str, str, str, str, str]
 """The look-up columns, and the record's JSON."""
 
-_KEPT = "SELECT entry FROM streamguard_evidence WHERE seq > (SELECT base_seq FROM streamguard_meta)"
+_BLOCKS_A_READ = 64
+"""A search goes back in steps, between which the store's thread serves other callers."""
 
 
 def hash_of(entry: str) -> str:
@@ -55,6 +57,34 @@ def append_all(db: Database, records: list[Prepared]) -> list[None]:
     return [None] * len(records)
 
 
+def _search(
+    wanted: dict[str, Any], first: int, last: int, limit: int, db: Database
+) -> list[Evidence]:
+    conditions, values = where(**wanted)
+    seq = "seq"
+    if wanted.get("id") is not None or wanted.get("task") is not None:
+        blocks = ",".join(map(str, range(first // BLOCK, last // BLOCK + 1)))
+        conditions += f" AND seq / {BLOCK} IN ({blocks})"
+        seq = "seq + 0"  # Or the planner would rather scan by the primary key.
+    rows = db.execute(
+        f"SELECT entry FROM streamguard_evidence WHERE {seq} BETWEEN ? AND ?{conditions}"
+        f" ORDER BY {seq} DESC LIMIT ?",
+        *(first, last, *values, row_limit(limit)),
+    )
+    return [record_in(json.loads(entry)) for (entry,) in rows]
+
+
+async def _newest(session: Session, limit: int, **wanted: Any) -> list[Evidence]:
+    ends = "SELECT base_seq, head_seq FROM streamguard_meta"
+    [(base, last)] = await session.read(lambda db: db.execute(ends))
+    found: list[Evidence] = []
+    while last > base and len(found) < limit:
+        first = max(base, last - _BLOCKS_A_READ * BLOCK) + 1
+        found += await session.read(partial(_search, wanted, first, last, limit - len(found)))
+        last = first - 1
+    return found
+
+
 class DurableEvidence:
     def __init__(self, session: Session) -> None:
         self._session = session
@@ -66,14 +96,11 @@ class DurableEvidence:
             job = None
         if job is None:
             raise StoreError("the evidence holds a value that is not JSON")
-        await result_of(self._session.submit(job))
+        await self._session.do(job)
 
     async def get(self, evidence_id: str) -> Evidence | None:
-        def read(db: Database) -> Evidence | None:
-            rows = db.execute(f"{_KEPT} AND id = ? ORDER BY seq DESC", key(evidence_id))
-            return record_in(json.loads(rows[0][0])) if rows else None
-
-        return await self._session.read(read)
+        found = await _newest(self._session, 1, id=key(evidence_id))
+        return found[0] if found else None
 
     async def list(
         self,
@@ -84,14 +111,7 @@ class DurableEvidence:
         limit: int = 100,
     ) -> list[Evidence]:
         task = None if task_id is None else key(task_id)
-        conditions, values = where(task=task, kind=kind and key(kind), verdict=verdict)
-        query = f"{_KEPT}{conditions} ORDER BY seq DESC LIMIT ?"
-
-        def read(db: Database) -> list[Evidence]:
-            rows = db.execute(query, *values, row_limit(limit))
-            records = [record_in(json.loads(entry)) for (entry,) in rows]
-            for record in records:
-                record.content = None
-            return records
-
-        return await self._session.read(read)
+        records = await _newest(self._session, limit, task=task, kind=kind, verdict=verdict)
+        for record in records:
+            record.content = None
+        return records

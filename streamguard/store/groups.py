@@ -1,46 +1,26 @@
 """Group commit: many callers' operations in one transaction, each with an outcome of its own."""
 
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future, InvalidStateError
-from dataclasses import dataclass, field
+from collections import deque
 from typing import Any
 
-from ..core.errors import ConfigError, ReviewError, StoreError
-from .database import Database, Disconnected, Unavailable
+from ..core.errors import ConfigError, StoreError
+from .database import Database, Disconnected, Unavailable, chunks
+from .jobs import Handler, Job, fail, one_by_one, settle
 
-Handler = Callable[[Database, list[Any]], Sequence[Any]]
-"""Does a group's operations of one kind together, and returns an outcome for each. It changes
-nothing but the database, because it is run again if its transaction is rolled back."""
-
-
-@dataclass(slots=True, repr=False)
-class Job:
-    handler: Handler
-    operation: Any
-    writes: bool = True
-    insists: bool = False
-    """It reports what has already happened, so it is kept through an outage and written after."""
-    future: Future[Any] = field(default_factory=Future)
-
-    def settle(self, outcome: Any) -> None:
-        try:
-            if isinstance(outcome, Exception):
-                self.future.set_exception(outcome)
-            else:
-                self.future.set_result(outcome)
-        except InvalidStateError:
-            pass  # Its caller was told of an outage earlier.
+_MERGED_A_GROUP = 512
+_PLAIN_A_GROUP = 16
+"""Each runs statements of its own, and beside a busy thread each statement waits for the GIL."""
 
 
-def one_by_one(db: Database, queries: list[Callable[[Database], Any]]) -> list[Any]:
-    """The handler for plain functions. One that raises `ReviewError` must not have written."""
-    outcomes = []
-    for query in queries:
-        try:
-            outcomes.append(query(db))
-        except ReviewError as error:
-            outcomes.append(error.copy())
-    return outcomes
+def into_groups(jobs: list[Job]) -> deque[list[Job]]:
+    """Plain reads go last: they then hold no lock, and see the writes asked for before them."""
+    merged = [job for job in jobs if job.handler is not one_by_one]
+    writes = [job for job in jobs if job.handler is one_by_one and job.writes]
+    reads = [job for job in jobs if job.handler is one_by_one and not job.writes]
+    groups = deque(chunks(merged, _MERGED_A_GROUP))
+    groups += chunks(writes, _PLAIN_A_GROUP)
+    groups += chunks(reads, _PLAIN_A_GROUP)
+    return groups
 
 
 class Committer:
@@ -72,7 +52,7 @@ class Committer:
             alone = [jobs.pop(0)]
             try:
                 if failure := self._transact(alone):
-                    alone.pop().settle(StoreError(failure))
+                    fail([alone.pop()], failure)
             finally:
                 jobs[:0] = alone
 
@@ -105,8 +85,7 @@ class Committer:
             if db.erased:
                 db.scrub()
         finally:
-            for job, outcome in outcomes:
-                job.settle(outcome)
+            settle(outcomes)
         return None
 
     def _run(self, jobs: list[Job]) -> list[tuple[Job, Any]]:
@@ -114,9 +93,7 @@ class Committer:
         for job in jobs:
             kinds.setdefault(job.handler, []).append(job)
         outcomes: list[tuple[Job, Any]] = []
-        # Plain functions go last, so that a listing sees the writes that were asked for before it.
-        for handler in sorted(kinds, key=lambda handler: handler is one_by_one):
-            alike = kinds[handler]
+        for handler, alike in kinds.items():
             outcomes += zip(alike, handler(self.db, [job.operation for job in alike]), strict=True)
         return outcomes
 

@@ -2,25 +2,25 @@
 operations costs one read and one write, and the arithmetic is Python's, which cannot overflow."""
 
 import json
-from collections.abc import Callable
-from concurrent.futures import Future
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from ..core.limits import Budget
 from ..core.records import Admission
 from ..core.usage import NO_USAGE, Usage
-from ..core.waiting import result_of
 from . import rules
-from .columns import key, quick_json, row_limit
+from .columns import as_stored, key, quick_json, row_limit
 from .database import Database
-from .groups import Job
+from .jobs import Job
 from .worker import Session
 
 T = TypeVar("T")
 
 RESPONSE_SECONDS = 30 * 86_400.0
 """How long a response is remembered as counted: as long as providers keep one to be fetched."""
+
+_SAVED = ("task_id", "totals", "written_at", "reserved")
 
 Reservations = dict[tuple[str, str], tuple[int, int]]
 """Tokens and microdollars, by task id and reservation."""
@@ -36,19 +36,16 @@ class Account:
     """Each reservation's tokens, microdollars and the end of its lease."""
     changed: bool = False
 
-    def load(self, written_at: float, text: str) -> "Account":
-        data = json.loads(text)
-        self.task_id = self.task_id or data["task_id"]
-        if written_at + rules.TASK_SECONDS >= self.now:
-            self.totals, self.written_at = Usage(**data["totals"]), written_at
-        self.reserved = {
-            name: held for name, held in data["reserved"].items() if held[2] > self.now
-        }
-        return self
+    @classmethod
+    def load(cls, data: dict[str, Any], now: float) -> Self:
+        reserved = {name: held for name, held in data["reserved"].items() if held[2] > now}
+        if data["written_at"] + rules.TASK_SECONDS < now:
+            return cls(data["task_id"], now, reserved=reserved)
+        return cls(data["task_id"], now, Usage(**data["totals"]), data["written_at"], reserved)
 
     def row(self) -> tuple[Any, ...]:
         until = max((held[2] for held in self.reserved.values()), default=0.0)
-        data = {"task_id": self.task_id, "totals": self.totals, "reserved": self.reserved}
+        data = {name: getattr(self, name) for name in _SAVED}
         return key(self.task_id), self.written_at, until, quick_json(data)
 
     def add(self, usage: Usage) -> None:
@@ -68,7 +65,7 @@ class Account:
             self.changed = True
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class _Step:
     task_id: str
     apply: Callable[[Account], Any]
@@ -76,14 +73,22 @@ class _Step:
     if_counted: Callable[[Account], Any] | None = None
     """What to apply instead where that response has been counted before."""
 
+    def __post_init__(self) -> None:
+        self.task_id = as_stored(self.task_id)
+
+
+def _load_accounts(db: Database, task_ids: set[str]) -> dict[str, Account]:
+    """Joined into one row: SQLite's driver gives up the GIL for each row that it fetches."""
+    accounts = {task_id: Account(task_id, db.now) for task_id in task_ids}
+    query = f"SELECT {db.join_texts}(account, ',') FROM streamguard_tasks WHERE task IN"
+    for (joined,) in db.execute_in(query, [key(task_id) for task_id in task_ids]):
+        for data in json.loads(f"[{joined or ''}]"):
+            accounts[data["task_id"]] = Account.load(data, db.now)
+    return accounts
+
 
 def _apply_steps(db: Database, steps: list[_Step]) -> list[Any]:
-    accounts = {step.task_id: Account(step.task_id, db.now) for step in steps}
-    by_key = {key(task_id): account for task_id, account in accounts.items()}
-    query = "SELECT task, written_at, account FROM streamguard_tasks WHERE task IN"
-    for task, written_at, text in db.execute_in(query, by_key):
-        by_key[task].load(written_at, text)
-
+    accounts = _load_accounts(db, {step.task_id for step in steps})
     fetched = {key(step.response_id) for step in steps if step.response_id and step.if_counted}
     query = "SELECT id FROM streamguard_responses WHERE id IN"
     counted = {row[0] for row in db.execute_in(query, fetched)}
@@ -121,11 +126,11 @@ class DurableLedger:
         self._session = session
         self._held = held
 
-    def _submit(self, task_id: str, apply: Callable[[Account], T], **how: Any) -> Future[T]:
-        return self._session.submit(Job(_apply_steps, _Step(task_id, apply), **how))
+    def _do(self, task_id: str, apply: Callable[[Account], T], writes: bool = True) -> Awaitable[T]:
+        return self._session.do(Job(_apply_steps, _Step(task_id, apply), writes))
 
     async def totals(self, task_id: str) -> Usage:
-        return await result_of(self._submit(task_id, lambda account: account.totals, writes=False))
+        return await self._do(task_id, lambda account: account.totals, writes=False)
 
     async def add(
         self,
@@ -147,8 +152,8 @@ class DurableLedger:
         if reservation is not None:
             self._held.pop((task_id, reservation), None)
         step = _Step(task_id, count, response_id, settle if fetched else None)
-        future: Future[Usage] = self._session.submit(Job(_apply_steps, step, insists=True))
-        return await result_of(future)
+        totals: Usage = await self._session.do(Job(_apply_steps, step, insists=True))
+        return totals
 
     async def reserve(
         self, task_id: str, reservation: str, tokens: int, microdollars: int, budget: Budget
@@ -161,20 +166,22 @@ class DurableLedger:
             return answer, account.totals
 
         try:
-            answer = await result_of(self._submit(task_id, admit))
+            answer = await self._do(task_id, admit)
         except BaseException:
-            self._release(task_id, reservation)  # The caller cannot know that it holds one.
+            # The caller cannot know whether it holds one.
+            self._session.submit(self._release(task_id, reservation))
             raise
         if answer[0] == "admitted":
             self._held[task_id, reservation] = (tokens, microdollars)
         return answer
 
-    def _release(self, task_id: str, reservation: str) -> Future[None]:
+    def _release(self, task_id: str, reservation: str) -> Job:
         self._held.pop((task_id, reservation), None)
-        return self._submit(task_id, lambda account: account.release(reservation), insists=True)
+        step = _Step(task_id, lambda account: account.release(reservation))
+        return Job(_apply_steps, step, insists=True)
 
     async def release(self, task_id: str, reservation: str) -> None:
-        await result_of(self._release(task_id, reservation))
+        await self._session.do(self._release(task_id, reservation))
 
     async def count_tool_calls(self, task_id: str, count: int, cap: int | None) -> bool:
         def add(account: Account) -> bool:
@@ -183,20 +190,20 @@ class DurableLedger:
                 account.add(Usage(tool_calls=count))
             return fits
 
-        return await result_of(self._submit(task_id, add))
+        return await self._do(task_id, add)
 
     async def clear(self, task_id: str) -> None:
-        await result_of(self._submit(task_id, Account.clear))
+        await self._do(task_id, Account.clear)
 
     async def recent(self, limit: int = 50) -> list[tuple[str, Usage]]:
         def read(db: Database) -> list[tuple[str, Usage]]:
             rows = db.execute(
-                "SELECT written_at, account FROM streamguard_tasks WHERE written_at >= ?"
+                "SELECT account FROM streamguard_tasks WHERE written_at >= ?"
                 " ORDER BY written_at DESC LIMIT ?",
                 db.now - rules.TASK_SECONDS,
                 row_limit(limit),
             )
-            accounts = (Account("", db.now).load(*row) for row in rows)
+            accounts = (Account.load(json.loads(text), db.now) for (text,) in rows)
             return [(account.task_id, account.totals) for account in accounts]
 
         return await self._session.read(read)

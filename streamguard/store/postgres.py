@@ -46,6 +46,7 @@ _REFUSALS = {
 class PostgreSQL(Database):
     name = "the PostgreSQL database"
     column_types: ClassVar[dict[str, str]] = {"bytes": "BYTEA", "sequence": "BIGINT"}
+    join_texts = "string_agg"
 
     def __init__(self, url: str, create: bool) -> None:
         super().__init__(create)

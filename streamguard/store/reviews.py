@@ -3,19 +3,17 @@
 import json
 import uuid
 from collections.abc import Sequence
-from concurrent.futures import Future
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal
 
 from ..core.errors import ReviewError
 from ..core.records import Evidence, Review, ReviewState
-from ..core.waiting import result_of
 from . import rules
 from .columns import as_dict, exact_json, key, row_limit
 from .database import Database, where
 from .evidence import append_all, prepare
-from .groups import Job, one_by_one
+from .jobs import Job, one_by_one
 from .worker import Session
 
 Decided = Literal["approved", "rejected", "expired"]
@@ -28,15 +26,20 @@ _STATE_NOW = """CASE
     WHEN state = 'running' AND claimed_until <= ? THEN 'unknown'
     ELSE state END"""
 _STORED_AS = {"expired": ("expired", "pending", "approved"), "unknown": ("unknown", "running")}
+_CLOSED_AT_ONCE = 200
 _CHANGING = ("subject", "state", "reviewer", "reason", "decided_at")
 
 
-def _select(db: Database, conditions: str, *values: Any) -> list[Review]:
+def _select(
+    db: Database, conditions: str, *values: Any, newest: str = "created_at", limit: int = 1
+) -> list[Review]:
+    order = f"ORDER BY {newest} DESC, id DESC"
     rows = db.execute(
-        "SELECT state_now, details, decided_at, decision, subject"
-        f" FROM (SELECT *, {_STATE_NOW} AS state_now FROM streamguard_reviews) AS reviews"
-        f" LEFT JOIN streamguard_contents ON review = id WHERE 1 = 1{conditions}",
-        *(db.now, db.now, *values),
+        "SELECT state_now, details, decided_at, decision,"
+        " (SELECT subject FROM streamguard_contents WHERE review = chosen.id)"
+        f" FROM (SELECT * FROM (SELECT *, {_STATE_NOW} AS state_now FROM streamguard_reviews)"
+        f" AS reviews WHERE 1 = 1{conditions} {order} LIMIT ?) AS chosen {order}",
+        *(db.now, db.now, *values, row_limit(limit)),
     )
     return [_review(*row) for row in rows]
 
@@ -63,7 +66,7 @@ def _find(action: str, db: Database) -> Review | None:
     found = _select(
         db,
         " AND action = ? AND (kind = 'tool' OR state_now IN ('pending', 'approved', 'running')"
-        " OR (state = 'rejected' AND expires_at > ?)) ORDER BY created_at DESC LIMIT 1",
+        " OR (state = 'rejected' AND expires_at > ?))",
         *(key(action), db.now),
     )
     return next(iter(found), None)
@@ -126,16 +129,29 @@ def _evidence_of(review: Review, now: float) -> Evidence:
     )
 
 
-def _claim(review_id: str, db: Database) -> bool:
-    claimable = "id = ? AND state = 'approved' AND expires_at > ?"
-    values = (key(review_id), db.now)
-    if not db.execute(f"SELECT 1 FROM streamguard_reviews WHERE {claimable}", *values):
-        return False
-    db.execute(
-        "UPDATE streamguard_reviews SET state = 'running', claimed_until = ? WHERE id = ?",
-        *(db.now + rules.LEASE_SECONDS, key(review_id)),
-    )
-    return True
+@dataclass(slots=True)
+class _Claim:
+    id: str
+    until: float | None = None
+    """The lease that `take` wrote, which tells this claim from any other."""
+
+    def take(self, db: Database) -> bool:
+        claimable = "id = ? AND state = 'approved' AND expires_at > ?"
+        if not db.execute(f"SELECT 1 FROM streamguard_reviews WHERE {claimable}", self.id, db.now):
+            return False
+        self.until = db.now + rules.LEASE_SECONDS
+        db.execute(
+            "UPDATE streamguard_reviews SET state = 'running', claimed_until = ? WHERE id = ?",
+            *(self.until, self.id),
+        )
+        return True
+
+    def hand_back(self, db: Database) -> None:
+        db.execute(
+            "UPDATE streamguard_reviews SET state = 'approved', claimed_until = NULL"
+            " WHERE id = ? AND state = 'running' AND claimed_until = ?",
+            *(self.id, self.until),
+        )
 
 
 def _finish(review_id: str, state: Finished, content: bytes | None, db: Database) -> None:
@@ -166,25 +182,25 @@ def _content(review_id: str, db: Database) -> bytes | None:
 
 
 def renew_claims(claims: set[str], db: Database) -> None:
-    for review_id in list(claims):
-        db.execute(
-            "UPDATE streamguard_reviews SET claimed_until = ? WHERE id = ? AND state = 'running'",
-            *(db.now + rules.LEASE_SECONDS, key(review_id)),
-        )
+    db.execute_in(
+        f"UPDATE streamguard_reviews SET claimed_until = {db.now + rules.LEASE_SECONDS!r}"
+        " WHERE state = 'running' AND id IN",
+        [key(review_id) for review_id in claims.copy()],
+    )
 
 
-def close_overdue(db: Database, most: int) -> int:
-    """Record what reads already report, and erase the outputs concerned. Return how many."""
+def close_overdue(db: Database) -> bool:
+    """Record what reads already report, and erase the outputs concerned. True if more may be."""
     overdue = db.execute(
         f"SELECT id, kind, {_STATE_NOW} FROM streamguard_reviews"
         f" WHERE {_IS_OPEN} AND state <> {_STATE_NOW} LIMIT ?",
-        *(db.now, db.now, db.now, db.now, most),
+        *(db.now, db.now, db.now, db.now, _CLOSED_AT_ONCE),
     )
     for state in _STORED_AS:
         keys = [id_ for id_, _, state_now in overdue if state_now == state]
         db.execute_in(f"UPDATE streamguard_reviews SET state = '{state}' WHERE id IN", keys)
     _erase_outputs(db, [id_ for id_, kind, _ in overdue if kind == "output"])
-    return len(overdue)
+    return len(overdue) == _CLOSED_AT_ONCE
 
 
 class DurableReviews:
@@ -202,8 +218,10 @@ class DurableReviews:
         return await self._session.read(partial(_get, review_id))
 
     async def decided(self, limit: int = 50) -> Sequence[Review]:
-        newest = " AND decided_at IS NOT NULL ORDER BY decided_at DESC LIMIT ?"
-        return await self._session.read(lambda db: _select(db, newest, row_limit(limit)))
+        decided = " AND decided_at IS NOT NULL"
+        return await self._session.read(
+            lambda db: _select(db, decided, newest="decided_at", limit=limit)
+        )
 
     async def decide(
         self, review_id: str, state: Decided, reviewer: str, reason: str | None = None
@@ -211,28 +229,21 @@ class DurableReviews:
         return await self._session.write(partial(_decide, review_id, state, reviewer, reason))
 
     async def claim(self, review_id: str) -> bool:
-        future: Future[bool] = self._session.submit(Job(one_by_one, partial(_claim, review_id)))
+        claim = _Claim(key(review_id))
         try:
-            won = await result_of(future)
+            won = await self._session.write(claim.take)
         except BaseException:
-            future.add_done_callback(partial(self._hand_back, review_id))
+            # It may have won, but its caller will never know, so nothing runs under it.
+            self._session.submit(Job(one_by_one, claim.hand_back, insists=True))
             raise
         if won:
             self._claims.add(review_id)
         return won
 
-    def _hand_back(self, review_id: str, claim: Future[bool]) -> None:
-        """The caller was cancelled before it learned that it had won, so nothing ran."""
-        if not claim.exception() and claim.result():
-            self._finish(review_id, "approved", None)
-
-    def _finish(self, review_id: str, state: Finished, content: bytes | None) -> Future[None]:
+    async def finish(self, review_id: str, state: Finished, content: bytes | None = None) -> None:
         self._claims.discard(review_id)
         finish = partial(_finish, review_id, state, content)
-        return self._session.submit(Job(one_by_one, finish, insists=True))
-
-    async def finish(self, review_id: str, state: Finished, content: bytes | None = None) -> None:
-        await result_of(self._finish(review_id, state, content))
+        await self._session.do(Job(one_by_one, finish, insists=True))
 
     async def content(self, review_id: str) -> bytes | None:
         return await self._session.read(partial(_content, review_id))
@@ -245,6 +256,4 @@ class DurableReviews:
             stored = _STORED_AS.get(state, (state,))
             conditions += f" AND state IN ({','.join('?' * len(stored))})"
             values += stored
-        conditions += " ORDER BY created_at DESC, id DESC LIMIT ?"
-        values.append(row_limit(limit))
-        return await self._session.read(lambda db: _select(db, conditions, *values))
+        return await self._session.read(lambda db: _select(db, conditions, *values, limit=limit))

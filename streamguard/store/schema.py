@@ -3,6 +3,9 @@
 NO_HASH = "0" * 64
 """What the first evidence record follows."""
 
+BLOCK = 256
+"""Evidence is indexed in blocks of this many records."""
+
 _FORMAT_1 = (
     # One row. The evidence chain runs from after `base`, the last record pruned, up to `head`.
     """CREATE TABLE streamguard_meta (
@@ -39,8 +42,10 @@ _FORMAT_1 = (
         seq {sequence} PRIMARY KEY,
         id TEXT NOT NULL, task TEXT NOT NULL, kind TEXT NOT NULL, verdict TEXT NOT NULL,
         entry TEXT NOT NULL)""",
-    "CREATE INDEX streamguard_evidence_id ON streamguard_evidence (id)",
-    "CREATE INDEX streamguard_evidence_task ON streamguard_evidence (task, seq)",
+    # Ids are random, so a plain index would have a commit write a page for each record. Led by
+    # the block, a group's entries share a few pages, and a look-up probes once for each block.
+    "CREATE INDEX streamguard_evidence_id ON streamguard_evidence ((seq / 256), id)",
+    "CREATE INDEX streamguard_evidence_task ON streamguard_evidence ((seq / 256), task)",
 )
 
 MIGRATIONS: list[tuple[str, ...]] = [_FORMAT_1]

@@ -36,6 +36,7 @@ _OUTAGES = {
 
 class SQLite(Database):
     column_types: ClassVar[dict[str, str]] = {"bytes": "BLOB", "sequence": "INTEGER"}
+    join_texts = "group_concat"
     # When SQLite moves rows between pages it can leave copies that `secure_delete` misses. What
     # lies past a row's first page is never moved, and is zeroed when the row goes.
     padding = bytes(_PAGE_BYTES)

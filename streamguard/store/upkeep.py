@@ -6,7 +6,7 @@ from time import monotonic
 
 from . import ledger, reviews, rules
 from .database import Database
-from .groups import Job, one_by_one
+from .jobs import Job, one_by_one
 
 SWEEP_SECONDS = 30.0
 _SWEPT_AT_ONCE = 10_000
@@ -36,19 +36,20 @@ class Leases:
 
     def _sweep(self, db: Database) -> None:
         idle_tasks = "written_at < ? AND reserved_until < ?"
-        swept = (
-            reviews.close_overdue(db, _SWEPT_AT_ONCE),
+        more = (
+            reviews.close_overdue(db),
             _delete(db, "tasks", "task", idle_tasks, db.now - rules.TASK_SECONDS, db.now),
             _delete(db, "responses", "id", "counted_at < ?", db.now - ledger.RESPONSE_SECONDS),
             _delete(db, "stops", "task", "ends_at < ?", db.now),
         )
-        if _SWEPT_AT_ONCE in swept:
+        if any(more):
             self._sweep_at = 0.0
         db.erased = True  # In case an earlier scrub was held up, or its process died.
 
 
-def _delete(db: Database, table: str, column: str, condition: str, *values: float) -> int:
+def _delete(db: Database, table: str, column: str, condition: str, *values: float) -> bool:
+    """Delete some of the rows that meet `condition`, and return whether any are left."""
     rows = f"FROM streamguard_{table} WHERE"
-    expired = db.execute(f"SELECT {column} {rows} {condition} LIMIT ?", *values, _SWEPT_AT_ONCE)
-    db.execute_in(f"DELETE {rows} {column} IN", [key for (key,) in expired])
-    return len(expired)
+    some = f"SELECT {column} {rows} {condition} LIMIT"
+    db.execute(f"DELETE {rows} {column} IN ({some} {_SWEPT_AT_ONCE})", *values)
+    return bool(db.execute(f"{some} 1", *values))

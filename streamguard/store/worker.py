@@ -10,22 +10,22 @@ import queue
 import threading
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterable
-from concurrent.futures import Future
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
+from itertools import chain
 from time import monotonic
 from typing import Any, Protocol, TypeVar
 
-from ..core.errors import ConfigError, StoreError
-from ..core.waiting import result_of
+from ..core.errors import ConfigError
 from . import rules
-from .database import Database, chunks
-from .groups import Committer, Job, one_by_one
+from .database import Database
+from .groups import Committer, into_groups
+from .jobs import Job, fail, one_by_one, outcome_of
 
 T = TypeVar("T")
 
 HUNG_SECONDS = 8.0
 """A group that takes longer is given up."""
-_GROUP_SIZE = 512
 _MAX_BACKLOG = 100_000
 
 
@@ -50,28 +50,29 @@ class Worker:
     def start_in_this_process(self) -> None:
         self._queue: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
         self._backlog: deque[Job] = deque(maxlen=_MAX_BACKLOG)
-        self._unstarted = [self._serve]
+        self._unstarted = [self._serve, self._watch]
         self._ended = threading.Event()
         self._connection_lock = threading.Lock()
         self._running: tuple[float, list[Job]] | None = None
         self._upkeep.forget()
 
-    def submit(self, job: Job) -> Future[Any]:
+    def submit(self, job: Job) -> None:
         if not self._closed:
             self._queue.put(job)
             if self._unstarted:
-                self._start()
-        if self._closed and not job.future.done():
-            job.settle(StoreError("the store is closed"))
-        return job.future
+                self._start(job)
+        if self._closed:
+            fail([job], "the store is closed")
 
-    def _start(self) -> None:
-        try:
-            serve = self._unstarted.pop()  # Atomic, so only one caller starts the threads.
-        except IndexError:
-            return
-        for target in (serve, self._watch):
-            threading.Thread(target=target, name="streamguard-store", daemon=True).start()
+    def _start(self, first: Job) -> None:
+        with suppress(IndexError):
+            while target := self._unstarted.pop():  # Atomic, so each starts only once.
+                try:
+                    threading.Thread(target=target, name="streamguard-store", daemon=True).start()
+                except RuntimeError:
+                    self._unstarted.append(target)
+                    fail([first], "the store's thread could not be started")
+                    return
 
     def stop(self) -> None:
         """Let the threads end once the queue is empty. Safe in a finalizer."""
@@ -96,7 +97,7 @@ class Worker:
                     break
         finally:
             self._closed = True
-            self._fail(self._take(0), "the store is closed")
+            fail(self._take(0), "the store is closed")
             with self._connection_lock:
                 self._db.close()
             self._ended.set()
@@ -119,22 +120,19 @@ class Worker:
         return [job for job in taken if job]
 
     def _commit(self, jobs: list[Job]) -> None:
-        outage = None
-        for group in chunks(jobs, _GROUP_SIZE):
-            if outage is None:
-                with self._connection_lock:
-                    self._running = (monotonic(), jobs)
-                    outage = self._committer.commit(group)
-                    self._running = None
+        groups = into_groups(jobs)
+        while groups:
+            group = groups.popleft()
+            with self._connection_lock:
+                self._running = (monotonic(), jobs)
+                outage = self._committer.commit(group)
+                self._running = None
             if outage:
-                self._fail(group, outage)
-
-    def _fail(self, unwritten: list[Job], cause: str) -> None:
-        for job in unwritten:
-            if job.insists:
-                # A new job: the old one's error will come to hold its caller's frames.
-                self._backlog.append(Job(job.handler, job.operation, insists=True))
-            job.settle(StoreError(cause))
+                unwritten = list(chain(group, *groups))
+                # In front: these are older than any that the watcher has put there meanwhile.
+                self._backlog.extendleft(reversed(_insisting(unwritten)))
+                fail(unwritten, outage)
+                return
 
     def _watch(self) -> None:
         while not self._ended.wait(HUNG_SECONDS / 8):
@@ -145,9 +143,9 @@ class Worker:
         if running and monotonic() - running[0] > HUNG_SECONDS:
             cause = f"{self._db.name} did not answer in {HUNG_SECONDS:g} s"
             self._committer.interrupted = True
-            self._fail(self._take(0), cause)
-            for job in running[1]:
-                job.settle(StoreError(cause))
+            waiting = self._take(0)
+            self._backlog.extend(_insisting(waiting))
+            fail(running[1] + waiting, cause)
             self._db.interrupt()
 
     def pause(self) -> None:
@@ -159,6 +157,11 @@ class Worker:
         self._connection_lock.release()
 
 
+def _insisting(unwritten: list[Job]) -> list[Job]:
+    """Jobs for the backlog, whose callers are no longer waiting."""
+    return [Job(job.handler, job.operation, insists=True) for job in unwritten if job.insists]
+
+
 class Session:
     """The callers' end of a worker, whose threads end when the last reference to this goes."""
 
@@ -168,13 +171,14 @@ class Session:
         self.close = worker.close
         weakref.finalize(self, worker.stop)
 
-    async def read(self, query: Callable[[Database], T]) -> T:
-        future: Future[T] = self.submit(Job(one_by_one, query, writes=False))
-        return await result_of(future)
+    def do(self, job: Job) -> Awaitable[Any]:
+        return outcome_of(job, self.submit)
 
-    async def write(self, query: Callable[[Database], T]) -> T:
-        future: Future[T] = self.submit(Job(one_by_one, query))
-        return await result_of(future)
+    def read(self, query: Callable[[Database], T]) -> Awaitable[T]:
+        return self.do(Job(one_by_one, query, writes=False))
+
+    def write(self, query: Callable[[Database], T]) -> Awaitable[T]:
+        return self.do(Job(one_by_one, query))
 
 
 # A connection must not cross a fork. A child would share a PostgreSQL socket with its parent, and

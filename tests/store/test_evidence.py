@@ -8,7 +8,7 @@ import pytest
 
 from streamguard.core.errors import StoreError
 from streamguard.store import audit
-from tests.store.samples import AWKWARD, evidence, sql
+from tests.store.samples import AWKWARD, call, evidence, sql
 
 pytestmark = pytest.mark.anyio
 TABLE = "streamguard_evidence"
@@ -61,6 +61,29 @@ async def test_several_writers_make_one_chain(url, opened):
             tasks.start_soon(write, stores[number % 4])
     verification = await stores[0].audit.verify()
     assert (verification.records, verification.problem) == (1200, None)
+
+
+async def test_the_halves_of_a_surrogate_pair_break_nothing(durable):
+    halves = "\ud83d" + "\ude00"
+    await durable.evidence.append(evidence(task_id=halves))
+    assert (await durable.audit.verify()).problem is None
+    for calls in (1, 2):
+        assert (await durable.ledger.add(halves, call(1))).calls == calls
+
+
+async def test_a_search_reaches_back_through_every_block(durable, monkeypatch):
+    monkeypatch.setattr("streamguard.store.evidence._BLOCKS_A_READ", 1)
+    async with anyio.create_task_group() as tasks:
+        for number in range(700):
+            record = evidence(id=str(number), task_id=f"t{number % 2}")
+            tasks.start_soon(durable.evidence.append, record)
+    ids = [record.id for record in await durable.evidence.list(limit=10**30)]
+    assert ids == [str(number) for number in reversed(range(700))]
+    assert [record.id for record in await durable.evidence.list(task_id="t1", limit=300)] == ids[
+        :600:2
+    ]
+    for number in ("0", "254", "255", "256", "443", "444", "699"):
+        assert (await durable.evidence.get(number)).id == number
 
 
 async def test_an_export_can_be_checked_with_sha256_alone(durable, six):

@@ -106,7 +106,6 @@ async def test_a_cancelled_reserve_holds_nothing(durable):
     with anyio.CancelScope() as scope:
         scope.cancel()
         await durable.ledger.reserve("a", "r", 350, 0, CAP)
-        await durable.ledger.release("a", "r")  # Reached only if the store answered at once.
     assert (await durable.ledger.reserve("a", "s", 1, 0, CAP))[0] == "admitted"
 
 

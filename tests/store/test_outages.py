@@ -72,9 +72,8 @@ async def test_one_failing_operation_spares_its_neighbours(durable):
     assert (verification.records, verification.problem) == (3, None)
 
 
-async def test_a_locked_store_fails_calls_without_blocking_the_loop(durable, locked):
+async def test_a_locked_store_fails_every_waiting_call_and_recovers(durable, locked):
     await durable.ping()
-    ticks = 0
 
     async def fail():
         with pytest.raises(StoreError, match="locked"):
@@ -84,10 +83,17 @@ async def test_a_locked_store_fails_calls_without_blocking_the_loop(durable, loc
         async with anyio.create_task_group() as tasks:
             for _ in range(1500):
                 tasks.start_soon(fail)
-            while ticks < 3:
-                await anyio.sleep(0.01)
-                ticks += 1
     await durable.evidence.append(evidence())
+    assert (await durable.audit.verify()).records == 1
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio", "trio"])
+async def test_the_loop_runs_while_a_call_waits_for_the_lock(durable, locked, anyio_backend):
+    await durable.ping()
+    async with anyio.create_task_group() as tasks:
+        with locked():  # Only this loop can unlock it, so a blocking call would time out.
+            tasks.start_soon(durable.evidence.append, evidence())
+            await anyio.sleep(0.02)
     assert (await durable.audit.verify()).records == 1
 
 
@@ -99,7 +105,8 @@ async def test_what_happened_during_an_outage_is_written_after_it(durable, locke
         await durable.ledger.reserve(task, "r", 100, 0, CAP)
     with locked():
         for operation in (
-            durable.ledger.add("a", call(5), reservation="r"),
+            durable.ledger.add("a", call(5), reservation="r", response_id="retried"),
+            durable.ledger.add("a", call(5), response_id="retried", fetched=True),
             durable.ledger.release("b", "r"),
             durable.reviews.finish(held.id, "executed", b"done"),
         ):
@@ -219,6 +226,17 @@ async def test_callers_are_answered_while_the_disk_hangs(sqlite_url, opened, mon
             await operation
     go_on.set()
     await anyio.sleep(0.1)
+    await store.ping()
+
+
+async def test_a_process_out_of_threads_gets_an_error_and_recovers(sqlite_url, opened, monkeypatch):
+    def refuse(thread):
+        raise RuntimeError("can't start new thread")
+
+    store = opened(sqlite_url)
+    with monkeypatch.context() as patch, pytest.raises(StoreError, match="thread"):
+        patch.setattr(threading.Thread, "start", refuse)
+        await store.ping()
     await store.ping()
 
 

@@ -1,4 +1,5 @@
 import random
+import re
 import subprocess
 import threading
 from dataclasses import replace
@@ -146,23 +147,20 @@ def on_disk(folder):
 async def test_deleted_output_leaves_the_files(sqlite_url, opened, tmp_path):
     store, bystander, rng = opened(sqlite_url), opened(sqlite_url), random.Random(6)
     await bystander.ping()
-    waiting, gone = [], []
-    for number in range(150):
+    held = []
+    for number in range(500):  # Enough small rows that SQLite moves some between pages.
         mark = f"<held {number}>"
-        size = rng.choice([1, 5, 30, 100, 2000])
-        held = review("output", subject={"text": mark * rng.randint(1, 20)})
-        await store.reviews.open(held, mark.encode() * size)
-        waiting.append((held.id, mark.encode()))
-        if rng.random() < 0.6:
-            review_id, erased = waiting.pop(rng.randrange(len(waiting)))
-            state = rng.choice(["approved", "rejected", "expired"])
-            await store.reviews.decide(review_id, state, "ann")
-            if await store.reviews.claim(review_id):
-                await store.reviews.finish(review_id, "released")
-            gone.append(erased)
-    files = on_disk(tmp_path)
-    assert all(mark in files for _, mark in waiting)
-    assert [mark for mark in gone if mark in files] == []
+        item = review("output", id=rng.randbytes(16).hex(), subject={"text": mark})
+        await store.reviews.open(item, mark.encode() * rng.choice([1, 5, 30, 60]))
+        held.append((item.id, mark.encode()))
+    rng.shuffle(held)
+    for review_id, _ in held[100:]:
+        await store.reviews.decide(
+            review_id, rng.choice(["approved", "rejected", "expired"]), "ann"
+        )
+        if await store.reviews.claim(review_id):
+            await store.reviews.finish(review_id, "released")
+    assert set(re.findall(rb"<held \d+>", on_disk(tmp_path))) == {mark for _, mark in held[:100]}
 
 
 async def test_expired_output_is_swept_unasked(url, opened, advance, monkeypatch, tmp_path):

@@ -1,0 +1,80 @@
+"""`streamguard run`: stop a task on every gateway that shares the store, and let it go on."""
+
+from __future__ import annotations
+
+import argparse
+from typing import TYPE_CHECKING, Any
+
+from ..core.errors import ConfigError
+from ..core.records import StopFlag, every_clients_task_id, scoped_task_id
+from ..core.usage import NO_USAGE
+from . import stores
+from .stores import print_json, say
+
+if TYPE_CHECKING:
+    from ..store.durable import DurableStore
+
+
+def register(subparsers: Any) -> None:
+    group = stores.add_group(subparsers, "run", "stop a gateway's task, or lift a stop")
+    stop = stores.add_command(group, "stop", "cancel and refuse a task until it is reset", _stop)
+    stop.add_argument("--reason", default="an operator stopped this task", help="told to clients")
+    reset = stores.add_command(group, "reset", "lift a stop, an operator's or a denial's", _reset)
+    reset.add_argument("--usage", action="store_true", help="also set the task's usage to zero")
+    for parser in (stop, reset):
+        parser.add_argument(
+            "task", metavar="TASK", help="its x-streamguard-task header, or CLIENT/TASK as listed"
+        )
+        parser.add_argument("--client", metavar="NAME", help="default: every client")
+
+
+def _ids(args: argparse.Namespace) -> list[str]:
+    """Without a client, TASK may be a header's value or a whole id copied from a listing."""
+    if args.client is None:
+        return [args.task, every_clients_task_id(args.task)]
+    return [scoped_task_id(args.client, args.task)]
+
+
+def _is_meant(task_id: str, args: argparse.Namespace) -> bool:
+    _client, scoped, task = task_id.partition("/")
+    return task_id in _ids(args) or (args.client is None and bool(scoped) and task == args.task)
+
+
+def _named(args: argparse.Namespace) -> str:
+    return f"Task {args.task} of " + ("every client" if args.client is None else args.client)
+
+
+async def _stop(store: DurableStore, args: argparse.Namespace) -> int:
+    for task_id in _ids(args):
+        await store.stops.set(task_id, StopFlag("RUN_STOPPED", args.reason))
+    if args.json:
+        print_json({"task": args.task, "client": args.client, "stopped": True})
+    else:
+        say(f"{_named(args)} is stopped until it is reset.")
+    return 0
+
+
+async def _reset(store: DurableStore, args: argparse.Namespace) -> int:
+    if args.usage:
+        await _clear_usage(store, _ids(args)[0])
+    lifted = [task_id for task_id in await store.stops.active() if _is_meant(task_id, args)]
+    for task_id in lifted:
+        await store.stops.reset(task_id)
+    stopped = bool(await store.stops.among(_ids(args)))
+    if args.json:
+        print_json({"task": args.task, "client": args.client, "stopped": stopped, "lifted": lifted})
+        return int(stopped)
+    if stopped:
+        say("The task is still stopped for every client: reset it without naming one.")
+    else:
+        say(f"{_named(args)} {'may run again' if lifted else 'was not stopped'}.")
+    if args.usage:
+        say(f"The usage of {_ids(args)[0]} is now zero.")
+    return int(stopped)
+
+
+async def _clear_usage(store: DurableStore, task_id: str) -> None:
+    """One exact id only: a budget belongs to one client's task."""
+    if await store.ledger.totals(task_id) == NO_USAGE:
+        raise ConfigError(f"task {task_id} has no usage; a gateway's task needs its --client")
+    await store.ledger.clear(task_id)

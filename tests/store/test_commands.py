@@ -1,0 +1,147 @@
+import json
+import time
+
+import pytest
+
+from streamguard.cli import main
+from streamguard.core.event import Event, Output, ToolCall
+from streamguard.core.records import StopFlag, scoped_task_id
+from streamguard.core.waiting import drive
+from tests.store.samples import DAY, call, evidence, review, sql
+
+HOSTILE = "\x1b]0;title\x07\r\x9b2J\x7f\u202e\ud800\nstate: approved"
+
+
+@pytest.fixture
+def command(capsys):
+    """Runs a command and gives what it printed, which must be safe for a terminal."""
+
+    def run(*words, status=0):
+        assert main(words) == status
+        out, err = capsys.readouterr()
+        assert all(line.isprintable() for line in (out + err).split("\n"))
+        return json.loads(out) if "--json" in words and status != 2 else out + err
+
+    return run
+
+
+@pytest.fixture
+def here(sqlite_url, opened, tmp_path, monkeypatch):
+    """The store that the current folder's config file names."""
+    (tmp_path / "streamguard.toml").write_text('store = "sqlite:///guard.db"\n')
+    monkeypatch.chdir(tmp_path)
+    return opened(sqlite_url)
+
+
+def test_evidence_is_listed_and_shown(durable, url, command):
+    drive(durable.ping())
+    assert command("evidence", "list", "--store", url) == "No records.\n"
+    drive(durable.evidence.append(evidence(id="first", task_id=HOSTILE, content=HOSTILE)))
+    drive(durable.evidence.append(evidence(id="second", verdict="deny", code="SECRET")))
+    listing = command("evidence", "list", "--store", url).splitlines()
+    assert [line.split()[0] for line in listing] == ["ID", "second", "first"]
+    for only in (["--task", "task"], ["--verdict", "Deny"], ["--limit", "1"]):
+        [record] = command("evidence", "list", "--store", url, "--json", *only)
+        assert record["code"] == "SECRET"
+    assert r"content: \x1b]0;title" in command("evidence", "show", "first", "--store", url)
+    assert command("evidence", "show", "first", "--store", url, "--json")["content"] == HOSTILE
+    assert "no evidence record" in command("evidence", "show", "x", "--store", url, status=2)
+
+
+def test_verify_export_and_prune(here, sqlite_url, command, tmp_path):
+    for age in (40 * DAY, 10 * DAY, 0):
+        drive(here.evidence.append(evidence(time=time.time() - age, content=HOSTILE)))
+    head = command("evidence", "verify", "--json")["head"]
+    assert f"head: {head}" in command("evidence", "verify")
+
+    assert command("evidence", "export", "--output", "all.jsonl", "--json") == {"head": head}
+    export = tmp_path / "all.jsonl"
+    assert export.stat().st_mode & 0o777 == 0o600
+    assert "exists" in command("evidence", "export", "--output", "all.jsonl", status=2)
+    assert command("evidence", "export") == f"{export.read_text()}head: {head}\n"
+    assert [json.loads(line)["seq"] for line in export.read_text().splitlines()] == [1, 2, 3]
+
+    assert command("evidence", "prune", "--before", "2001-01-01", "--json") == {"pruned": 0}
+    assert command("evidence", "prune", "--older-than", "30") == "pruned: 1\n"
+    assert command("evidence", "verify", "--head", head, "--json")["pruned"] == 1
+    assert "rewritten" in command("evidence", "verify", "--head", "3:" + "f" * 64, status=1)
+    sql(sqlite_url, "DELETE FROM streamguard_evidence WHERE seq = 3")
+    broken = {"ok": False, "problem": "record 3 is missing"}
+    assert command("evidence", "verify", "--json", status=1) == broken
+
+
+def test_a_review_shows_everything_held_and_cannot_pose_as_the_command(here, command):
+    output = Output([HOSTILE], ["thought"], ["refused"], [ToolCall(HOSTILE, {"to": HOSTILE})])
+    output.other = {"citations": ["cited"]}
+    event = Event("output", "task", {"tier": "gold"}, output=output)
+    subject = {"event": event.freeze(), "presentation": {"title": HOSTILE}}
+    held = drive(here.reviews.open(review("output", name=HOSTILE, subject=subject), b"bytes"))
+    assert len(command("review", "list").splitlines()) == 2
+    shown = command("review", "show", held.id)
+    assert [line for line in shown.splitlines() if line.startswith("state")] == ["state: pending"]
+    assert all(word in shown for word in ("thought", "refused", '"to"', "cited", "gold", "title"))
+    assert command("review", "show", held.id, "--json")["subject"] == subject
+
+
+def test_approving_and_rejecting(here, command):
+    event = Event("tool_call", "task", tool=ToolCall("refund", {"amount": 500}))
+    held = drive(here.reviews.open(review(subject={"event": event.freeze()})))
+    assert '|   "amount": 500' in command("review", "show", held.id)
+    assert [item["id"] for item in command("review", "list", "--json")] == [held.id]
+    assert "name" in command("review", "approve", held.id, "--reviewer", " ", status=2)
+    assert "approved by ann" in command("review", "approve", held.id, "--reviewer", "ann")
+    assert "already approved" in command("review", "approve", held.id, status=2)
+    assert command("review", "list") == "No pending reviews.\n"
+    rejected = command("review", "reject", held.id, "--reason", "on reflection", "--json")
+    assert (rejected["state"], rejected["reason"]) == ("rejected", "on reflection")
+    assert command("review", "list", "--state", "all", "--json") == [rejected]
+    assert "no review" in command("review", "reject", HOSTILE, status=2)
+
+
+def test_stopping_and_resetting(here, command):
+    def stopped():
+        tasks = [scoped_task_id(client, task) for client in ("ann", "bob") for task in "xy"]
+        return sorted(drive(here.stops.among(tasks)))
+
+    command("run", "stop", "x", "--client", "ann")
+    command("run", "stop", "bob/y", "--reason", "looping")
+    assert stopped() == ["ann/x", "bob/y"]
+    assert drive(here.stops.among(["bob/y"])) == {"bob/y": StopFlag("RUN_STOPPED", "looping")}
+    assert "every client" in command("run", "stop", "x")
+    assert "may run again" in command("run", "reset", "y", "--client", "bob")
+    assert "still stopped" in command("run", "reset", "x", "--client", "bob", status=1)
+    assert stopped() == ["ann/x", "bob/x"]
+    assert command("run", "reset", "x", "--json")["stopped"] is False
+    assert stopped() == []
+    assert "was not stopped" in command("run", "reset", "x")
+
+
+def test_reset_clears_usage_only_when_asked(here, command):
+    drive(here.ledger.add("ann/x", call(5)))
+    command("run", "reset", "x", "--client", "ann")
+    assert "--client" in command("run", "reset", "x", "--usage", status=2)
+    assert drive(here.ledger.totals("ann/x")) == call(5)
+    command("run", "reset", "x", "--client", "ann", "--usage")
+    assert drive(here.ledger.recent()) == []
+
+
+def test_a_config_names_the_same_store_from_any_folder(here, command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path.parent)
+    command("run", "stop", "x", "--config", str(tmp_path / "streamguard.toml"))
+    assert drive(here.stops.among(["ann/x"]))
+
+
+def test_a_mistake_creates_no_store(command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert "--store" in command("review", "list", status=2)
+    assert "no store at" in command("run", "stop", "x", "--store", "sqlite:///typo.db", status=2)
+    assert list(tmp_path.iterdir()) == []
+    (tmp_path / "streamguard.toml").touch()
+    assert "names no store" in command("evidence", "verify", status=2)
+
+
+def test_a_mistaken_database_gains_no_tables(postgres_url, command):
+    assert "holds no streamguard" in command(
+        "evidence", "verify", "--store", postgres_url, status=2
+    )
+    assert sql(postgres_url, "SELECT to_regclass('streamguard_meta')") == [(None,)]
