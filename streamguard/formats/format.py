@@ -1,0 +1,98 @@
+"""What every wire format provides."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar
+
+import orjson
+
+from ..core import jsonio
+from ..core.event import ToolCall
+from .assembler import Assembler
+from .framing import BOM, sse
+from .parsing import Json, load, shallow
+from .reader import ErrorReader, Framings, ResponseReader
+from .reading import Reader, RequestInfo
+from .transcript import Transcript
+
+_HOSTED_NAMES = {
+    "web_search": "web_search google_search enterprise_web_search browser_search live_search "
+    "nova_grounding",
+    "web_fetch": "web_fetch url_context visit_website",
+    "code_interpreter": "code_interpreter code_execution nova_code_interpreter",
+    "file_search": "file_search retrieval document_library collections_search",
+    "image_generation": "image_generation",
+    "mcp": "mcp",
+    "tool_search": "tool_search",
+}
+
+
+class Format(ABC):
+    name: ClassVar[str]
+    provider: ClassVar[str | None]
+    """Whose prices apply unless the host says otherwise."""
+    assembler: ClassVar[type[Assembler]]
+    framings: ClassVar[Framings] = {}
+    stream_content_type: ClassVar[str] = "text/event-stream"
+
+    def __repr__(self) -> str:
+        return f"<Format {self.name}>"
+
+    def reader(self, status: int = 200, content_type: str = "") -> Reader:
+        """A reader for one response. It goes by the bytes, whatever `content_type` claims."""
+        if not 200 <= status < 300:
+            return ErrorReader()
+        return ResponseReader(self.name, self.assembler(Transcript()), self.framings)
+
+    def read_request(self, path: str, body: bytes) -> RequestInfo:
+        """What the gate needs to know before it sends a request. A bad body tells nothing."""
+        try:
+            request = orjson.loads(body)
+        except ValueError:
+            request = load(body.removeprefix(BOM))
+        return self._describe(path, request if isinstance(request, dict) else {}, body)
+
+    @abstractmethod
+    def _describe(self, path: str, request: Json, body: bytes) -> RequestInfo: ...
+
+    @abstractmethod
+    def _error(self, status: int, code: str, message: str, details: dict[str, str]) -> Json: ...
+
+    def error_response(
+        self, status: int, code: str, message: str, details: dict[str, str]
+    ) -> tuple[dict[str, str], bytes]:
+        """The headers and body of an error in the provider's own shape."""
+        body = jsonio.dumps(self._error(status, code, message, details))
+        return {"content-type": "application/json"}, body
+
+    def keep_alive(self, content_type: str) -> bytes | None:
+        """Bytes that this format's SDKs ignore before the first event, if there are any."""
+        return b"\n" if is_json(content_type) else b": keep-alive\n\n"
+
+    def stream_error(
+        self, content_type: str, code: str, message: str, details: dict[str, str]
+    ) -> bytes:
+        """An error that this format's SDKs raise on after a 200 has been sent."""
+        return self.frame(self._error(403, code, message, details))
+
+    def frame(self, payload: Json) -> bytes:
+        """One chunk's JSON as one event of `stream_content_type`."""
+        kind = payload.get("type")
+        return sse(jsonio.dumps(payload), kind if isinstance(kind, str) else None)
+
+
+def is_json(content_type: str) -> bool:
+    return content_type.lower().lstrip().startswith("application/json")
+
+
+def hosted_tool(kind: str, definition: Any) -> ToolCall:
+    """A tool that the provider runs, under the name that all providers share for it."""
+    bare, definition = kind.rpartition(":")[2], shallow(definition)
+    for name, spellings in _HOSTED_NAMES.items():
+        if any(bare == word or bare.startswith(word + "_") for word in spellings.split()):
+            return ToolCall(name, definition, hosted=True)
+    return ToolCall(kind, definition, hosted=True)
+
+
+def with_code(code: str, message: str) -> str:
+    """For SDKs that pass on nothing of an error but its message."""
+    return message if code in message else f"{code}: {message}"

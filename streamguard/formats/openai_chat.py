@@ -1,0 +1,329 @@
+"""OpenAI Chat Completions, and the many vendors that imitate it."""
+
+from collections.abc import Hashable
+
+from ..core import jsonio
+from ..core.event import Channel, ToolCall
+from ..core.usage import Usage
+from .assembler import Assembler, tokens
+from .extras import Fields
+from .format import Format, hosted_tool
+from .logprobs import Logprobs
+from .parsing import Json, count, dig, objects, string, take, take_objects
+from .reading import RequestInfo
+from .text import Text
+from .transcript import Call, Transcript
+
+_BODY = Fields(
+    "response",
+    "id object created model system_fingerprint service_tier provider obfuscation p padding "
+    "request_id seed first_id last_id has_more",
+    usage="usage timings",
+    filters="prompt_filter_results",
+    citations="citations search_results related_questions",
+    images="images",
+)
+_GROQ = Fields("x_groq", "id seed", usage="usage usage_breakdown")
+_CHOICE = Fields(
+    "choice",
+    "index finish_reason native_finish_reason",
+    filters="content_filter_results content_filter_result content_filter_offsets",
+)
+_MESSAGE = Fields(
+    "message",
+    "role channel",
+    citations="annotations",
+    server_tools="executed_tools",
+    images="images",
+)
+_PART = Fields("message.content", "closed", images="image_url")
+_DETAIL = Fields("message.reasoning_details", "type id index format provider")
+_CALL = Fields("message.tool_calls", "id index type")
+_AUDIO = Fields("message.audio", "id expires_at")
+_LOGPROBS = Fields("logprobs")
+
+
+class ChatAssembler(Assembler):
+    filler = frozenset({b"id", b"created", b"obfuscation", b"p", b"padding"})
+    counters = frozenset(
+        {b"prompt_tokens", b"completion_tokens", b"total_tokens", b"reasoning_tokens"}
+    )
+
+    def __init__(self, out: Transcript) -> None:
+        super().__init__(out)
+        self._ended = self._counted = False
+        self._finished_choices: set[int] = set()
+        self._calls: dict[tuple[int, Hashable], Call] = {}
+        self._reasoning_field: dict[int, str] = {}
+        self._logprobs = Logprobs(out)
+
+    @staticmethod
+    def recognises(payload: Json) -> bool:
+        return isinstance(payload.get("choices"), list)
+
+    def document(self, payload: Json) -> None:
+        self._ended = True
+        if payload.get("object") == "list" and isinstance(payload.get("data"), list):
+            self.recognised = True
+            for completion in take_objects(payload, "data"):
+                self._body(completion, len(self.out.choices))
+            self.out.rest(payload, _BODY)
+            self.counts = self.response_id = None
+        else:
+            self._body(payload, 0)
+
+    def event(self, name: str | None, payload: Json) -> None:
+        if name:
+            self.out.note("events", name)
+        if payload.get("usage") and payload.get("choices") == []:
+            self.usage_only = self._counted = True
+        self._body(payload, None)
+
+    def done(self) -> None:
+        self._ended = True
+
+    def missing(self) -> str | None:
+        choices = self.out.choices.keys()
+        if self._ended or (choices and choices <= self._finished_choices):
+            return None
+        return "[DONE] or a finish reason for every choice"
+
+    def usage_is_final(self) -> bool:
+        return self._counted or self.missing() is None
+
+    def usage(self, counts: Json) -> Usage:
+        prompt, completion = count(counts, "prompt_tokens"), count(counts, "completion_tokens")
+        gap = max(count(counts, "total_tokens") - prompt - completion, 0)
+        details = counts.get("prompt_tokens_details")
+        if gap == count(details, "audio_tokens"):
+            prompt += gap
+        else:
+            completion += gap
+        return tokens(
+            prompt,
+            completion,
+            count(details, "cached_tokens") or count(counts, "prompt_cache_hit_tokens"),
+            count(details, "cache_write_tokens"),
+            count(counts, "completion_tokens_details", "reasoning_tokens"),
+        )
+
+    def _body(self, body: Json, first_choice: int | None) -> None:
+        """Read a chunk, or a plain completion whose choices are numbered from `first_choice`."""
+        out = self.out
+        self.recognised = self.recognised or self.recognises(body)
+        self.identify(body.get("model"), body.get("id"))
+        self._note_counts(body.get("usage"))
+        if body.get("error") or body.get("object") == "error":
+            self.fail(body.pop("error", body))
+        if "x_groq" in body and (groq := take(body, "x_groq", dict)):
+            self._note_counts(None if body.get("usage") else groq.get("usage"))
+            if groq.get("error"):
+                self.fail(groq["error"])
+            out.rest(groq, _GROQ)
+        for position, choice in enumerate(take_objects(body, "choices")):
+            index = choice.get("index")
+            if first_choice is not None:
+                index = first_choice + position
+            self._choice(index if isinstance(index, int) else position, choice)
+        out.rest(body, _BODY)
+
+    def _note_counts(self, counts: object) -> None:
+        if isinstance(counts, dict) and any(count(counts, key.decode()) for key in self.counters):
+            self.out.unrepeatable |= self._counted
+            self.counts = counts
+
+    def _choice(self, index: int, choice: Json) -> None:
+        out = self.out
+        out.choices[index] = None
+        if reason := choice.get("finish_reason"):
+            self._finished_choices.add(index)
+        if reason == "error" or choice.get("error"):
+            self.fail(choice.get("error"))
+        if delta := take(choice, "delta", dict):
+            self._message(index, delta, False)
+        if "message" in choice and (message := take(choice, "message", dict)):
+            out.unrepeatable = True
+            self._message(index, message, True)
+        if choice.get("logprobs") and (logprobs := take(choice, "logprobs", dict)):
+            out.echo(logprobs)
+            for field in ("content", "reasoning_content", "refusal"):
+                self._logprobs.read(logprobs, field, (index, field))
+            out.rest(logprobs, _LOGPROBS, index)
+        out.echo(choice.get("token_ids"))
+        out.rest(choice, _CHOICE, index)
+
+    def _write(self, text: Text, value: str | None, whole: bool) -> None:
+        if whole:
+            text.copy(value)
+        else:
+            self.out.add(text, value)
+
+    def _message(self, index: int, message: Json, whole: bool) -> None:
+        out = self.out
+        if content := take(message, "content", str):
+            self._write(out.part(index, "text"), content, whole)
+        if not message:
+            return
+        if refusal := take(message, "refusal", str):
+            self._write(out.part(index, "refusal"), refusal, whole)
+        for field in ("reasoning_content", "reasoning"):
+            if reasoning := take(message, field, str):
+                self._write(self._reasoning(index, field), reasoning, whole)
+        for part in take_objects(message, "content"):
+            self._part(index, part, "text")
+        for position, detail in enumerate(take_objects(message, "reasoning_details")):
+            self._detail(index, detail, position if whole else None)
+        for position, call in enumerate(take_objects(message, "tool_calls")):
+            self._tool_call(index, call, position if whole else None)
+        if function := take(message, "function_call", dict):
+            self._function(self._call(index, "function_call"), function, whole)
+        if audio := take(message, "audio", dict):
+            out.locked.add("text")
+            self._write(out.repeat(index, "text", None), take(audio, "transcript", str), whole)
+            out.binary("audio", take(audio, "data", str), index)
+            out.rest(audio, _AUDIO, index)
+        out.rest(message, _MESSAGE, index)
+
+    def _reasoning(self, index: int, field: str) -> Text:
+        if self._reasoning_field.setdefault(index, field) == field:
+            return self.out.part(index, "reasoning")
+        return self.out.repeat(index, "reasoning", field)
+
+    def _part(self, index: int, part: Json, channel: Channel) -> None:
+        out = self.out
+        if part.get("type") in ("text", "thinking", "refusal"):
+            del part["type"]
+        out.add(out.part(index, channel), take(part, "text", str))
+        out.add(out.part(index, "refusal"), take(part, "refusal", str))
+        out.add(out.part(index, "reasoning"), take(part, "thinking", str))
+        if channel == "text":
+            for inner in take_objects(part, "thinking"):
+                self._part(index, inner, "reasoning")
+        self.out.sign(take(part, "signature", str))
+        out.rest(part, _PART, index)
+
+    def _detail(self, index: int, detail: Json, position: int | None) -> None:
+        key = count(detail, "index") if position is None else ("whole", position)
+        for field in ("text", "summary"):
+            if value := take(detail, field, str):
+                text = self.out.repeat(index, "reasoning", (key, field))
+                self._write(text, value, position is not None)
+        self.out.sign(take(detail, "signature", str))
+        self.out.sign(take(detail, "data", str), "encrypted_reasoning")
+        self.out.rest(detail, _DETAIL, index)
+
+    def _call(self, index: int, key: Hashable, fresh: bool = False) -> Call:
+        if fresh or (index, key) not in self._calls:
+            self._calls[index, key] = self.out.call()
+        return self._calls[index, key]
+
+    def _tool_call(self, index: int, entry: Json, position: int | None) -> None:
+        function = take(entry, "function", dict) or take(entry, "custom", dict) or {}
+        call_id = string(entry, "id")
+        if position is None:
+            call = self._streamed_call(index, entry.get("index"), call_id, function)
+        else:
+            call = self._call(index, position)
+        call.id = call.id or call_id
+        self._function(call, function, position is not None)
+        google = dig(entry, "extra_content", "google")
+        if isinstance(google, dict):
+            self.out.sign(take(google, "thought_signature", str))
+        self.out.rest(entry, _CALL, call)
+
+    def _streamed_call(self, index: int, key: object, call_id: str | None, function: Json) -> Call:
+        """Some vendors leave out the call's index, or give every call the same one."""
+        numbered = isinstance(key, int)
+        key = key if numbered else None
+        current = self._calls.get((index, key if numbered else "latest"))
+        if current is None:
+            call = self._call(index, key)
+        elif not numbered and (index, call_id) in self._calls and call_id:
+            call = self._calls[index, call_id]
+        elif string(function, "name") and current.names and _is_new(current, call_id, numbered):
+            call = self._call(index, key, fresh=True)
+        else:
+            call = current
+        if self._calls.get((index, "latest")) is not call:
+            self.out.unrepeatable = True
+            self._calls[index, "latest"] = call
+        if call_id and not numbered:
+            self._calls[index, call_id] = call
+        return call
+
+    def _function(self, call: Call, function: Json, whole: bool) -> None:
+        name = take(function, "name", str)
+        if name and (whole or not call.names):
+            call.name(name)
+        elif name and name != call.names[0]:
+            self.out.unrepeatable = True
+            call.names[0] += name
+        for field in ("arguments", "input"):
+            self._write(call.text, take(function, field, str), whole)
+        if isinstance(function.get("arguments"), dict | list):
+            self.out.unrepeatable = True
+            call.values.append(function.pop("arguments"))
+        self.out.rest(function, _CALL, (call, "function"))
+
+
+def _is_new(current: Call, call_id: str | None, numbered: bool) -> bool:
+    if call_id and current.id:
+        return call_id != current.id
+    return not numbered
+
+
+class OpenAIChat(Format):
+    name = "openai-chat"
+    provider = "openai"
+    assembler = ChatAssembler
+
+    def _describe(self, path: str, request: Json, body: bytes) -> RequestInfo:
+        streamed = request.get("stream") is True
+        limit = count(request, "max_completion_tokens") or count(request, "max_tokens")
+        deployment = path.partition("/deployments/")[2].partition("/")[0]
+        return RequestInfo(
+            string(request, "model") or deployment or None,
+            streamed,
+            limit * (count(request, "n") or 1) or None,
+            _hosted_tools(request),
+            _asking_for_usage(request, body) if streamed else None,
+        )
+
+    def _error(self, status: int, code: str, message: str, details: dict[str, str]) -> Json:
+        return {"error": openai_error(status, code, message, details)}
+
+
+def openai_error(status: int, code: str, message: str, details: dict[str, str]) -> Json:
+    kinds = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+    kind = kinds.get(status, "invalid_request_error" if status < 500 else "server_error")
+    return {**details, "message": message, "type": kind, "param": None, "code": code}
+
+
+def _hosted_tools(request: Json) -> list[ToolCall]:
+    found = [
+        hosted_tool(kind, tool)
+        for tool in objects(request.get("tools"))
+        if (kind := string(tool, "type")) not in (None, "function", "custom")
+    ]
+    for field in ("web_search_options", "search_parameters"):
+        if isinstance(request.get(field), dict) and request[field].get("mode") != "off":
+            found.append(hosted_tool("web_search", request[field]))
+    plugins = objects(request.get("plugins"))
+    found += (hosted_tool("web_search", each) for each in plugins if each.get("id") == "web")
+    if (string(request, "model") or "").endswith(":online"):
+        found.append(hosted_tool("web_search", {}))
+    return found
+
+
+def _asking_for_usage(request: Json, body: bytes) -> bytes | None:
+    if "stream_options" not in request:
+        # Splicing leaves the caller's own bytes as they are, and is cheap on a large prompt.
+        return body.rstrip()[:-1] + b',"stream_options":{"include_usage":true}}'
+    options = request["stream_options"] or {}
+    if not isinstance(options, dict) or options.get("include_usage"):
+        return None
+    try:
+        exact = jsonio.loads(body)
+        return jsonio.dumps({**exact, "stream_options": {**options, "include_usage": True}})
+    except (ValueError, RecursionError):
+        return None

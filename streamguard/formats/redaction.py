@@ -1,0 +1,154 @@
+"""Rewrites a response so that chosen spans of its strings read `[REDACTED]`, in every copy."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from ..core import jsonio
+from ..core.event import Channel, Event
+from .format import Format
+from .parsing import NOT_JSON, load
+from .reader import ResponseReader
+from .reading import CannotRedact
+from .text import mend
+from .trace import Piece, Trace
+from .transcript import Transcript
+
+MARK = "[REDACTED]"
+
+Edits = Mapping[tuple[Channel, str], Sequence[tuple[int, int]]]
+_Change = tuple[int, int, str]
+_Changes = dict[tuple[Channel, str], list[_Change]]
+
+_JSON_LEAF = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"|-?\d[\d.eE+-]*', re.DOTALL)
+
+
+def redact(format: Format, body: bytes, content_type: str, edits: Edits) -> bytes:
+    """Replace spans of the `(channel, text)` pairs that `body` gave, or raise `CannotRedact`."""
+    changes = {key: _merged(key[1], spans) for key, spans in edits.items()}
+    changes = {key: spans for key, spans in changes.items() if _apply(key[1], spans) != key[1]}
+    if not changes:
+        return body
+    try:
+        result = _rewrite(format, body, changes)
+    except RecursionError:
+        result = None
+    if result is None:
+        raise CannotRedact("the response nests too deeply to be rewritten")
+    reader = format.reader(200, content_type)
+    reader.feed(result)
+    for channel, text in Event("output", "", output=reader.finish().output).strings():
+        if (channel, text) in changes:
+            where = "a tool's name" if channel == "tool_name" else "a field that we do not know"
+            raise CannotRedact(f"a match lies in {where}, which cannot be rewritten safely")
+    return result
+
+
+def _rewrite(format: Format, body: bytes, changes: _Changes) -> bytes:
+    trace = Trace()
+    transcript = Transcript(trace)
+    reader = ResponseReader(format.name, format.assembler(transcript), format.framings)
+    reader.feed(body)
+    shown = set(Event("output", "", output=reader.finish().output).strings())
+    for channel, text in changes:
+        if (channel, text) not in shown:
+            raise CannotRedact("a match lies in a string that this response does not hold")
+        if channel in transcript.locked:
+            what = "signed reasoning" if channel == "reasoning" else "the transcript of audio"
+            raise CannotRedact(f"a match lies in {what}, which cannot be rewritten safely")
+    for channel, text, offset, pieces in trace.strings:
+        if spans := changes.get((channel, text)):
+            _spread(pieces, [(start - offset, end - offset, new) for start, end, new in spans])
+    for channel, pieces in trace.json_texts:
+        _spread(pieces, _json_changes(mend("".join(pieces)), channel, changes))
+    rebuilder, parts, position = _Rebuilder(trace, changes), [], 0
+    for event in trace.events:
+        payload = rebuilder.rebuild(event.payload)
+        if reader.framing and (written := jsonio.dumps(payload)) != jsonio.dumps(event.payload):
+            unit = reader.framing.rewrite(body[event.start : event.end], event.name, written)
+            parts += body[position : event.start], unit
+            position = event.end
+    return b"".join([*parts, body[position:]])
+
+
+def _merged(text: str, spans: Iterable[tuple[int, int]]) -> list[_Change]:
+    merged: list[_Change] = []
+    for start, end in sorted((max(start, 0), min(end, len(text))) for start, end in spans):
+        if merged and start < merged[-1][1]:
+            merged[-1] = merged[-1][0], max(end, merged[-1][1]), MARK
+        elif start < end:
+            merged.append((start, end, MARK))
+    return merged
+
+
+def _apply(text: str, changes: Iterable[_Change], offset: int = 0) -> str:
+    """Change the part of a string that begins at `offset`. New text goes where its span starts."""
+    parts, position = [], 0
+    for start, end, new in changes:
+        if start - offset >= len(text):
+            break
+        if end > offset:
+            parts += text[position : max(start - offset, 0)], new if start >= offset else ""
+            position = end - offset
+    return "".join([*parts, text[position:]])
+
+
+def _spread(pieces: Sequence[str], changes: list[_Change]) -> None:
+    """Apply changes to the string that `pieces` spell."""
+    if not changes:
+        return
+    texts = list(pieces)
+    for at in range(len(texts) - 1):
+        # Spans count a surrogate pair as one character, so give it to a single piece.
+        if "\ud800" <= texts[at][-1:] <= "\udbff":
+            texts[at], texts[at + 1] = texts[at][:-1], mend(texts[at][-1] + texts[at + 1])
+    offset = first = 0
+    for piece, text in zip(pieces, texts, strict=True):
+        while first < len(changes) and changes[first][1] <= offset:
+            first += 1
+        new = _apply(text, (changes[at] for at in range(first, len(changes))), offset)
+        if new != piece and isinstance(piece, Piece):
+            piece.replacement = new
+        offset += len(text)
+
+
+def _json_changes(source: str, channel: Channel, changes: _Changes) -> list[_Change]:
+    """Changes to JSON text that redact its leaves and leave it valid."""
+    if load(source.encode(errors="backslashreplace")) is NOT_JSON:
+        return []
+    found = []
+    for token in _JSON_LEAF.finditer(source):
+        leaf = str(load(token[0].encode(errors="backslashreplace")))
+        if spans := changes.get((channel, leaf)):
+            found.append((token.start(), token.end(), json.dumps(_apply(leaf, spans))))
+    return found
+
+
+class _Rebuilder:
+    def __init__(self, trace: Trace, changes: _Changes) -> None:
+        self._changes = changes
+        self._echoes = {id(trace.original(container)) for container in trace.echoes}
+        self._channels = {
+            id(value if isinstance(value, Piece) else trace.original(value)): channel
+            for channel, value in trace.json_values
+        }
+
+    def rebuild(self, value: Any, channel: Channel | None = None) -> Any:
+        """A copy with the replacements in it. Within arguments, `channel` is theirs."""
+        if value is None or isinstance(value, bool):
+            return value
+        if id(value) in self._echoes:
+            return [] if isinstance(value, list) else None
+        channel = self._channels.get(id(value), channel)
+        if isinstance(value, list):
+            return [self.rebuild(item, channel) for item in value]
+        if isinstance(value, dict):
+            return {
+                self.rebuild(key, channel): self.rebuild(member, channel)
+                for key, member in value.items()
+            }
+        if isinstance(value, Piece) and value.replacement is not None:
+            return value.replacement
+        spans = self._changes.get((channel, str(value))) if channel else None
+        return _apply(str(value), spans) if spans else value

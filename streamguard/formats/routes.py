@@ -1,0 +1,111 @@
+"""Which requests are governed, in which format, and which carry no model text and pass."""
+
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+from urllib.parse import unquote
+
+from .anthropic import Anthropic
+from .bedrock import BedrockConverse
+from .format import Format
+from .gemini import Gemini
+from .ollama import Ollama
+from .openai_chat import OpenAIChat
+from .openai_responses import OpenAIResponses
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    format: Format | None
+    """None if the response carries no model text, and so passes unread."""
+    fetches: bool = False
+    """It returns output that an earlier call generated."""
+
+
+_ID = "[^/]+"
+
+# A format, the paths that generate, and the paths that fetch earlier output. Paths are suffixes.
+_GOVERNED: list[tuple[Format, list[str], list[str]]] = [
+    (
+        OpenAIChat(),
+        ["POST /chat/completions", f"POST /publishers/mistralai/models/{_ID}:(streamR|r)awPredict"],
+        [f"GET /chat/completions(/{_ID})?", f"POST /chat/completions/chatcmpl{_ID}"],
+    ),
+    (
+        OpenAIResponses(),
+        ["POST /responses(/compact)?"],
+        [
+            f"GET /responses/{_ID}(/input_items)?",
+            f"POST /responses/{_ID}/cancel",
+            f"GET /conversations/{_ID}/items(/{_ID})?",
+            f"POST /conversations/{_ID}/items",
+        ],
+    ),
+    (
+        Anthropic(),
+        [
+            "POST /v1/messages",
+            f"POST /publishers/anthropic/models/(?!count-tokens:){_ID}:(streamR|r)awPredict",
+        ],
+        [],
+    ),
+    (Gemini(), [f"POST /{_ID}:(streamG|g)enerateContent"], []),
+    (BedrockConverse(), ["POST /model/.+/converse(-stream)?"], []),
+    (Ollama(), ["POST /api/(chat|generate)"], []),
+]
+
+_PASSING = [
+    # Model lists
+    f"GET /models(/{_ID}){{0,2}}",
+    "GET /api/(tags|ps|version)",
+    "POST /api/(show|pull)",
+    # Embeddings and moderation scores
+    "POST /(embeddings|moderations|api/embed)",
+    f"POST /{_ID}:(embedContent|batchEmbedContents)",
+    f"POST /publishers/google/models/(text-|text-multilingual-|gemini-)embedding{_ID}:predict",
+    # Token counts
+    "POST /(v1/messages/count_tokens|responses/input_tokens|model/.+/count-tokens)",
+    f"POST /({_ID}:(countTokens|computeTokens)|models/count-tokens:rawPredict)",
+    # Uploads, and what is known of a file apart from its content
+    f"POST /(files|uploads(/{_ID}/(parts|complete|cancel))?)",
+    "GET /files(/[^/:]+)?",
+    # Empty conversations, and deletions
+    "POST /conversations",
+    f"DELETE /(files|responses|chat/completions|conversations)/{_ID}",
+]
+
+FORMATS: dict[str, Format] = {row[0].name: row[0] for row in _GOVERNED}
+
+_TABLE = [
+    *((path, Route(kind)) for kind, generating, _ in _GOVERNED for path in generating),
+    *((path, Route(kind, fetches=True)) for kind, _, fetching in _GOVERNED for path in fetching),
+    *((path, Route(None)) for path in _PASSING),
+]
+
+# What a server may cut a path at, resolve or decode once more.
+_AMBIGUOUS = r"[?#;\\%\x00-\x20\x7f]|/\.\.?(/|$)"
+# A server that routes by prefix would generate for these, whatever follows.
+_GENERATES_EARLIER = r"(/completions|enerateContent|/converse(-stream)?|/api/(chat|generate))/"
+_LONGEST_PATH = 4096
+
+
+@lru_cache(maxsize=1024)
+def find_route(method: str, path: str) -> Route | None:
+    """The route of a request, given its path as sent and without the query. None is a refusal."""
+    decoded = unquote(path)
+    if len(path) > _LONGEST_PATH or re.search(_AMBIGUOUS, decoded):
+        return None
+    # Servers differ in whether they decode before they route, so both readings must agree.
+    route = _match(method.upper(), decoded)
+    if route != _match(method.upper(), re.sub("%3[aA]", ":", path)):
+        return None
+    passes = route and route.format is None and method.upper() == "POST"
+    return None if passes and re.search(_GENERATES_EARLIER, decoded) else route
+
+
+def _match(method: str, path: str) -> Route | None:
+    for row, route in _TABLE:
+        verb, _, suffix = row.partition(" ")
+        if verb == method and re.search(f"{suffix}/?$", path):
+            return route
+    return None
