@@ -30,6 +30,26 @@ def shared():
     return folder
 
 
+@pytest.fixture
+def configured(tmp_path):
+    """Build guards from the text of a config file, on one SQLite store if `durable`."""
+    from streamguard import Guard
+
+    guards = []
+
+    def build(text="", *authorizers, durable=False, **overrides):
+        path = tmp_path / "streamguard.toml"
+        path.write_text(text)
+        if durable:
+            overrides["store"] = f"sqlite:///{tmp_path / 'store.db'}"
+        guards.append(Guard.from_file(path, *authorizers, **overrides))
+        return guards[-1]
+
+    yield build
+    for guard in guards:
+        guard.close()
+
+
 def pytest_sessionfinish(session):
     reporter = session.config.pluginmanager.get_plugin("terminalreporter")
     if os.environ.get("STREAMGUARD_NO_SKIPS") and reporter and reporter.stats.get("skipped"):

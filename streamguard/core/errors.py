@@ -10,7 +10,8 @@ StreamGuardError
 │   ├── MalformedOutput
 │   └── HoldCapacityExceeded
 ├── ConfigError           the application's mistake
-│   └── UnknownRoute
+│   ├── UnknownRoute
+│   └── GovernedCallInAuthorizer   (also a Denied)
 ├── ReviewError           no such review, or it is no longer open
 └── StoreError
 """
@@ -57,6 +58,11 @@ class StreamGuardError(Exception):
         fresh.__dict__.update(self.__dict__)
         return fresh
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Adapters raise unnamed subclasses; a process pool must still be able to pass them on.
+        named = next(kind for kind in type(self).__mro__ if "_unnamed" not in vars(kind))
+        return named, (self.message,), self.__dict__
+
 
 class Stopped(StreamGuardError):
     code = "RUN_STOPPED"
@@ -74,6 +80,8 @@ class EventTooLarge(Denied):
 class ReviewPending(StreamGuardError):
     code = "REVIEW_PENDING"
     review_id: str = ""
+    checkpoint: Any = None
+    """The `Checkpoint` to resume, where the held action is a tool call."""
 
 
 class ToolRejected(StreamGuardError):
@@ -101,6 +109,12 @@ class ConfigError(StreamGuardError):
 
 class UnknownRoute(ConfigError):
     code = "UNKNOWN_ROUTE"
+
+
+class GovernedCallInAuthorizer(Denied, ConfigError):
+    """A mistake, and a denial too, since the authorizer that made it gave no verdict."""
+
+    code = "GOVERNED_CALL_IN_AUTHORIZER"
 
 
 class ReviewError(StreamGuardError):

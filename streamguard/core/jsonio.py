@@ -1,4 +1,4 @@
-"""JSON that loses nothing a model can write: huge integers, NaN and lone surrogates."""
+"""JSON that loses no text that a model can write: huge integers and lone surrogates included."""
 
 import json
 import re
@@ -11,7 +11,7 @@ _LONG_NUMBER = re.compile(rb"\d{19}")
 
 
 def dumps(value: Any, *, sort_keys: bool = False) -> bytes:
-    """Compact UTF-8 JSON of plain JSON values."""
+    """Compact UTF-8 JSON of plain JSON values. NaN and infinities may become null."""
     try:
         return orjson.dumps(value, option=orjson.OPT_SORT_KEYS if sort_keys else 0)
     except TypeError:

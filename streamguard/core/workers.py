@@ -4,6 +4,7 @@ import asyncio
 import contextvars
 import os
 import queue
+import sys
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
@@ -28,7 +29,7 @@ def in_thread(function: Callable[..., T], *args: Any) -> Future[T]:
     except IndexError:
         inbox = queue.SimpleQueue()
         threading.Thread(target=_work, args=(inbox,), name="streamguard", daemon=True).start()
-    inbox.put((future, contextvars.copy_context(), function, args))
+    inbox.put((future, _context(), function, args))
     return future
 
 
@@ -70,7 +71,15 @@ def on_background_loop(awaitable: Awaitable[T]) -> Future[T]:
 
     with _starting:
         loop = _background_loop()
-    return asyncio.run_coroutine_threadsafe(run(), loop)
+    return _context().run(asyncio.run_coroutine_threadsafe, run(), loop)
+
+
+def _context() -> contextvars.Context:
+    """The caller's context, less its note of which async library the caller is running."""
+    context = contextvars.copy_context()
+    if sniffio := sys.modules.get("sniffio"):
+        context.run(sniffio.current_async_library_cvar.set, None)
+    return context
 
 
 _starting = threading.Lock()

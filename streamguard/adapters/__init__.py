@@ -1,0 +1,1 @@
+"""Thin ways into the gate: HTTP and SDK clients, iterables, functions and agent frameworks."""

@@ -1,0 +1,85 @@
+"""An SDK's chunk objects as the wire events that they came from, and back."""
+
+import importlib
+from collections.abc import Iterator
+from typing import Any
+
+from ..core import jsonio
+from ..core.errors import ConfigError
+from ..formats import FORMATS, Format
+
+# The first matching prefix of a class's module names its format.
+_FORMAT_OF_MODULE = (
+    ("openai.types.chat", "openai-chat"),
+    ("openai.lib.streaming.chat", "openai-chat"),
+    ("openai.", "openai-responses"),
+    ("anthropic.", "anthropic"),
+    ("google.genai", "gemini"),
+    ("ollama", "ollama"),
+)
+_EVENT_TYPES = {
+    "openai-chat": ("openai", "types.chat", "ChatCompletionChunk"),
+    "openai-responses": ("openai", "types.responses", "ResponseStreamEvent"),
+    "anthropic": ("anthropic", "types", "RawMessageStreamEvent"),
+}
+_ANTHROPIC_DERIVED = frozenset(
+    {"text", "citation", "thinking", "signature", "input_json", "compaction"}
+)
+# What a `.stream()` helper adds to a raw event: a copy of what earlier events held.
+_SNAPSHOTS = {"snapshot", "message", "content_block"}
+
+
+def format_of(item: object) -> Format:
+    for kind in type(item).__mro__:
+        for prefix, name in _FORMAT_OF_MODULE:
+            if kind.__module__.startswith(prefix) and hasattr(item, "model_dump"):
+                return FORMATS[name]
+    raise ConfigError(
+        "guard.stream reads str, or the chunks of the openai, anthropic, google-genai and ollama "
+        f"SDKs, not {type(item).__name__}; yield its text instead, or wrap the client"
+    )
+
+
+def is_from_helper(item: object) -> bool:
+    return ".lib.streaming" in type(item).__module__
+
+
+def payload_of(item: Any, format: Format) -> dict[str, Any] | None:
+    """None for an event that a `.stream()` helper derived from the raw ones beside it."""
+    left_out: set[str] = {"sdk_http_response"}
+    if is_from_helper(item):
+        if format.name == "openai-chat":
+            return payload_of(item.chunk, format) if item.type == "chunk" else None
+        if item.type in _ANTHROPIC_DERIVED:
+            return None
+        left_out = _SNAPSHOTS
+    payload: dict[str, Any] = item.model_dump(
+        mode="json", by_alias=True, exclude_unset=True, exclude=left_out, warnings=False
+    )
+    return payload
+
+
+def text_payload(text: str, finish_reason: str | None = None) -> dict[str, Any]:
+    return {"choices": [{"index": 0, "delta": {"content": text}, "finish_reason": finish_reason}]}
+
+
+def rebuild(body: bytes, format: Format) -> Iterator[Any]:
+    """Chunk objects for a body that was redacted or saved, whose originals cannot be used."""
+    for line in body.splitlines():
+        line = line.removeprefix(b"data:").strip()
+        if line.startswith(b"{"):
+            yield _construct(jsonio.loads(line), format.name)
+
+
+def _construct(payload: dict[str, Any], name: str) -> Any:
+    if name == "gemini":
+        response = importlib.import_module("google.genai.types").GenerateContentResponse
+        return response.model_validate_json(jsonio.dumps(payload))
+    if name == "ollama":
+        sdk = importlib.import_module("ollama")
+        return (sdk.ChatResponse if "message" in payload else sdk.GenerateResponse)(**payload)
+    package, module, kind = _EVENT_TYPES[name]
+    event_type = getattr(importlib.import_module(f"{package}.{module}"), kind)
+    return importlib.import_module(f"{package}._models").construct_type(
+        value=payload, type_=event_type
+    )

@@ -1,0 +1,258 @@
+"""`guard.stream`: any async iterable, presented to the gate as a provider's response."""
+
+import inspect
+from collections import deque
+from collections.abc import AsyncIterable, Awaitable, Callable, Iterator
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, contextmanager
+from typing import Any, Generic, Self, TypeVar
+
+from ..core import waiting
+from ..core.context import RunState, current_run
+from ..core.errors import ConfigError, IncompleteOutput, StreamGuardError
+from ..core.event import Event, Output
+from ..formats import FORMATS, Format, RequestInfo
+from ..gate.exchange import govern
+from ..gate.gate import Gate
+from ..gate.run import RunScope
+from ..gate.upstream import Head, ModelRequest, Release
+from . import chunks
+from .clients import wrap_for_run
+from .replay import GOVERNED_BY, replayed
+
+T = TypeVar("T")
+Source = (
+    AsyncIterable[T] | Awaitable[AsyncIterable[T]] | AbstractAsyncContextManager[AsyncIterable[T]]
+)
+
+_TEXT_BATCH = 4096
+"""Characters of plain text to a framed event."""
+_PLAIN_TEXT = (b"x-streamguard-items", b"str")
+_END: Any = object()
+
+
+class GovernedStream(Generic[T]):
+    """Not a generator: the first `__anext__` opens, reads, closes and authorizes, so no cancel
+    scope is open when an item is yielded, and nothing needs cleaning up after a `break`."""
+
+    def __init__(
+        self, gate: Gate, source: Any, task_id: str | None, model: str | None, key: str | None
+    ) -> None:
+        if not any(hasattr(source, name) for name in ("__aiter__", "__await__", "__aenter__")):
+            raise ConfigError(f"guard.stream needs an async iterable, not {type(source).__name__}")
+        self._gate = gate
+        self._upstream: _SourceUpstream | None = _SourceUpstream(gate, source)
+        self._task_id = task_id and gate.task_id(task_id)
+        self._request = ModelRequest(None, RequestInfo(model, True), method="STREAM", url=key)
+        self._items: deque[T] = deque()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> T:
+        if self._upstream is not None:
+            upstream, self._upstream = self._upstream, None
+            failure = None
+            try:
+                self._items = deque(await self._read(upstream))
+            except StreamGuardError as error:
+                failure = error.copy()
+            finally:
+                upstream.items = []
+                with waiting.shielded():
+                    await upstream.close()
+            if failure:
+                raise failure
+        if not self._items:
+            raise StopAsyncIteration
+        return self._items.popleft()
+
+    async def aclose(self) -> None:
+        upstream, self._upstream, self._items = self._upstream, None, deque()
+        if upstream is not None:
+            await upstream.close()
+
+    async def _read(self, upstream: "_SourceUpstream") -> list[Any]:
+        run = self._gate.current_run()
+        if self._task_id and self._task_id != run.task_id:
+            run = RunState(self._task_id)
+            async with RunScope(self._gate, run, wrap_for_run):
+                items = await self._govern(run, upstream)
+            return items
+        reset = current_run.set(run)
+        try:
+            return await self._govern(run, upstream)
+        finally:
+            current_run.reset(reset)
+
+    async def _govern(self, run: RunState, upstream: "_SourceUpstream") -> list[Any]:
+        reset = replayed.set(upstream.governed_inside)
+        try:
+            if upstream.is_governed(upstream.source):
+                run.token.raise_if_stopped()
+                await upstream.send(b"")
+            release = await govern(self._gate, run, self._request, upstream)
+        except _AlreadyGoverned:
+            return upstream.items
+        finally:
+            replayed.reset(reset)
+        return _rebuilt(release) if release.rewritten else upstream.items
+
+
+class _AlreadyGoverned(Exception):
+    """All that the source yielded came from a response that this gate had released."""
+
+
+class _SourceUpstream:
+    def __init__(self, gate: Gate, source: Any) -> None:
+        self._gate = gate
+        self.source = source
+        self._exits = AsyncExitStack()
+        self._exits.push_async_callback(_close, source)
+        self._started = False
+        self._format: Format | None = None
+        self.items: list[Any] = []
+        self.governed_inside: list[tuple[Gate, Output | None]] = []
+
+    @property
+    def sent(self) -> bool:
+        """A governed call that the source makes, or reads, has been counted already."""
+        return self._started and all(gate is not self._gate for gate, _ in self.governed_inside)
+
+    def is_governed(self, stream: Any) -> bool:
+        response = getattr(stream, "response", None) or getattr(stream, "_response", None)
+        return self._gate in getattr(response, "extensions", {}).get(GOVERNED_BY, ())
+
+    @contextmanager
+    def _failures(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if self.sent and _may_quote_output(error):
+                raise IncompleteOutput(f"the source failed with {type(error).__name__}") from None
+            raise
+
+    async def send(self, body: bytes) -> Head:
+        self._started = True
+        with self._failures():
+            return await self._open()
+
+    async def _open(self) -> Head:
+        stream = self.source
+        if not isinstance(stream, AsyncIterable) and inspect.isawaitable(stream):
+            stream = await stream
+            self._exits.push_async_callback(_close, stream)
+        if not isinstance(stream, AsyncIterable):
+            stream = await self._exits.enter_async_context(stream)
+        self._iterator = aiter(stream)
+        if self._iterator is not stream:
+            self._exits.push_async_callback(_close, self._iterator)
+        if self.is_governed(stream):
+            self._started = False
+            self.items = [item async for item in self._iterator]
+            raise _AlreadyGoverned
+        self._first = first = await anext(self._iterator, _END)
+        headers = []
+        if first is _END or isinstance(first, str):
+            format = FORMATS["openai-chat"]
+            headers.append(_PLAIN_TEXT)
+        else:
+            format = self._format = chunks.format_of(first)
+        headers.append((b"content-type", format.stream_content_type.encode()))
+        return Head(200, headers, format)
+
+    async def read(self, sink: Callable[[bytes], None]) -> None:
+        first, self._first = self._first, None
+        with self._failures():
+            if self._format is None:
+                await self._read_text(first, sink)
+            else:
+                await self._read_chunks(first, self._format, sink)
+        if not self.sent and self._repeats_a_release():
+            raise _AlreadyGoverned
+
+    async def _read_text(self, first: Any, sink: Callable[[bytes], None]) -> None:
+        frame, items = FORMATS["openai-chat"].frame, self.items
+        items.append("" if first is _END else first)
+        framed, size = 0, len(items[0])
+        batch = min(_TEXT_BATCH, self._gate.limits.max_event_bytes)
+        try:
+            while first is not _END:
+                if size > batch:
+                    sink(frame(chunks.text_payload("".join(items[framed:]))))
+                    framed, size = len(items), 0
+                item = await anext(self._iterator, _END)
+                if item is _END:
+                    break
+                if not isinstance(item, str):
+                    raise _mixed(item)
+                items.append(item)
+                size += len(item) or 1  # Endless empty pieces must meet a limit too.
+        finally:  # Also for a source that fails, whose text so far is counted.
+            sink(frame(chunks.text_payload("".join(items[framed:]), "stop")))
+        if first is _END:
+            items.clear()
+
+    async def _read_chunks(self, item: Any, format: Format, sink: Callable[[bytes], None]) -> None:
+        known: set[type] = set()
+        while item is not _END:
+            if type(item) not in known:
+                if isinstance(item, str) or chunks.format_of(item) is not format:
+                    raise _mixed(item)
+                known.add(type(item))
+            self.items.append(item)
+            if (payload := chunks.payload_of(item, format)) is not None:
+                sink(format.frame(payload))
+            item = await anext(self._iterator, _END)
+
+    def _repeats_a_release(self) -> bool:
+        released = {
+            text
+            for gate, output in self.governed_inside
+            if gate is self._gate and output
+            for text in _texts(output)
+        }
+        if self._format is None:
+            return "".join(self.items) in released
+        reader = self._format.reader(200, self._format.stream_content_type)
+        for item in self.items:
+            if (payload := chunks.payload_of(item, self._format)) is not None:
+                reader.feed(self._format.frame(payload))
+        return _texts(reader.partial().output) <= released
+
+    async def close(self) -> None:
+        await self._exits.aclose()
+
+    def unblock(self) -> None:
+        """A source is always async."""
+
+
+def _texts(output: Output) -> set[str]:
+    return {text for _, text in Event("output", "", output=output).strings()}
+
+
+def _may_quote_output(error: Exception) -> bool:
+    """An SDK raises an in-stream error with its body, which can hold what the model wrote."""
+    package = type(error).__module__.partition(".")[0]
+    if package not in ("openai", "anthropic", "google", "ollama"):
+        return False
+    status = getattr(error, "status_code", None)
+    return not isinstance(status, int) or status < 400 or "failed_generation" in str(error)
+
+
+def _mixed(item: object) -> ConfigError:
+    return ConfigError(
+        f"guard.stream needs items of one kind, but a {type(item).__name__} followed"
+    )
+
+
+def _rebuilt(release: Release) -> list[Any]:
+    if _PLAIN_TEXT in release.head.headers:
+        return list(release.event.output.text)
+    assert release.head.format is not None
+    return list(chunks.rebuild(b"".join(release.blocks), release.head.format))
+
+
+async def _close(source: Any) -> None:
+    close = getattr(source, "aclose", None) or getattr(source, "close", None)
+    if close is not None and inspect.isawaitable(closing := close()):
+        await closing

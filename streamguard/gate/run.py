@@ -1,0 +1,250 @@
+"""Runs: a scope that owns its tasks, and ends with one plain exception if it is stopped."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from concurrent.futures import Future
+from contextlib import suppress
+from types import TracebackType
+from typing import Any, Protocol, TypedDict, TypeVar, Unpack
+
+import anyio
+
+from ..core import waiting, workers
+from ..core.context import RunState, current_run
+from ..core.errors import ConfigError, Stopped, StoreError
+from ..core.event import Industry
+from ..core.stop import StopToken
+from ..core.usage import Usage
+from .chain import is_async
+from .checkpoint import Checkpoint
+from .gate import Gate
+from .invoke import in_background
+from .tool_types import ToolResult
+from .tools import resume_tool, run_tool
+
+Client = TypeVar("Client")
+
+
+class Wrap(Protocol):
+    def __call__(self, client: Client, gate: Gate, run: RunState, /) -> Client: ...
+
+
+class ResumeOptions(TypedDict, total=False):
+    facts: Mapping[str, Any] | None
+    """What the application knows, for rules to read; added to the run's facts."""
+    capture: bool | None
+    """Keep the arguments and the result in the evidence. The default is the guard's."""
+
+
+class ToolOptions(ResumeOptions, total=False):
+    call_id: str | None
+    """The model's id for this call. Two like calls with different ids are two actions."""
+    industry: Industry | None
+    presentation: Any
+    """JSON values to show a reviewer beside the exact arguments."""
+    framework: str | None
+
+
+class _BaseRun:
+    def __init__(self, gate: Gate, state: RunState, wrap: Wrap) -> None:
+        self._gate = gate
+        self._state = state
+        self._wrap = wrap
+
+    @property
+    def task_id(self) -> str:
+        return self._state.task_id
+
+    @property
+    def stop_token(self) -> StopToken:
+        return self._state.token
+
+    @property
+    def usage(self) -> Usage:
+        """The task's cumulative usage, as this run last saw it."""
+        return self._state.usage
+
+    def stop(self, reason: str = "the application stopped the run") -> None:
+        """Cancel all that the run owns and refuse what comes later. Any thread may call this."""
+        self._state.stop(Stopped(reason))
+
+    def wrap(self, client: Client) -> Client:
+        """A governed client bound to this run, for threads that do not inherit its context."""
+        return self._wrap(client, self._gate, self._state)
+
+    def _require_open(self) -> None:
+        self._state.token.raise_if_stopped()
+        if not self._state.is_open:
+            raise ConfigError("the run has ended, so it cannot own a new task")
+
+
+class Run(_BaseRun):
+    """What `async with guard.run()` gives."""
+
+    _tasks: Any
+
+    def start_soon(self, function: Callable[..., Awaitable[Any]], *args: Any) -> None:
+        """Start a task that the run waits for at its end, and cancels if it stops."""
+        self._require_open()
+        self._tasks.start_soon(self._own, function, args)
+
+    async def _own(self, function: Callable[..., Awaitable[Any]], args: tuple[Any, ...]) -> None:
+        if not self._state.token.stopped:
+            current_run.set(self._state)
+            await function(*args)
+
+    async def tool(
+        self, name: str, input: Any, function: Callable[..., Any], **options: Unpack[ToolOptions]
+    ) -> ToolResult:
+        """Authorize the call, run `function(context)`, then authorize its result."""
+        return await run_tool(self._gate, self._state, name, input, function, **options)
+
+    async def resume_tool(
+        self, checkpoint: Checkpoint, function: Callable[..., Any], **options: Unpack[ResumeOptions]
+    ) -> ToolResult:
+        """Run an approved action once, or say where its review stands."""
+        return await resume_tool(self._gate, self._state, checkpoint, function, **options)
+
+
+class SyncRun(_BaseRun):
+    """What `with guard.run()` gives: the same, with threads for tasks and nothing to await."""
+
+    def __init__(self, gate: Gate, state: RunState, wrap: Wrap) -> None:
+        super().__init__(gate, state, wrap)
+        self._threads: list[Future[Any]] = []
+
+    def start_soon(self, function: Callable[..., Any], *args: Any) -> None:
+        """Start a thread that the run waits for. It stops at its next governed call or check."""
+        self._require_open()
+        reset = current_run.set(self._state)
+        try:
+            if is_async(function):
+                self._threads.append(in_background(function(*args), self._state))
+            else:
+                self._threads.append(workers.in_thread(function, *args))
+        finally:
+            current_run.reset(reset)
+
+    def tool(
+        self, name: str, input: Any, function: Callable[..., Any], **options: Unpack[ToolOptions]
+    ) -> ToolResult:
+        return waiting.drive(run_tool(self._gate, self._state, name, input, function, **options))
+
+    def resume_tool(
+        self, checkpoint: Checkpoint, function: Callable[..., Any], **options: Unpack[ResumeOptions]
+    ) -> ToolResult:
+        return waiting.drive(resume_tool(self._gate, self._state, checkpoint, function, **options))
+
+
+class RunScope:
+    """What `guard.run()` returns: enter it once, with `async with` or `with`."""
+
+    def __init__(self, gate: Gate, state: RunState, wrap: Wrap) -> None:
+        self._arguments = gate, state, wrap
+        self._gate, self._state = gate, state
+        self._entered = False
+        self._outer: RunState | None = None
+
+    async def __aenter__(self) -> Run:
+        await self._prepare()
+        run = Run(*self._arguments)
+        self._tasks = run._tasks = anyio.create_task_group()
+        await self._tasks.__aenter__()
+        self._cancel = waiting.on_this_loop(self._tasks.cancel_scope.cancel)
+        self._state.token.subscribe(self._cancel)
+        self._open()
+        return run
+
+    async def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> bool:
+        errors = [] if error is None else [error]
+        try:
+            if await self._tasks.__aexit__(kind, error, traceback):
+                errors = []
+        except BaseExceptionGroup as group:
+            errors = list(group.exceptions)
+        except BaseException as cancelled:
+            errors = [cancelled]
+        self._state.token.unsubscribe(self._cancel)
+        self._close()
+        if self._state.token.stopped:
+            with waiting.shielded():
+                await self._state.drain()
+        return self._leave(error, errors)
+
+    def __enter__(self) -> SyncRun:
+        waiting.drive(self._prepare())
+        self._sync_run = SyncRun(*self._arguments)
+        self._open()
+        return self._sync_run
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> bool:
+        state, threads = self._state, self._sync_run._threads
+        errors = [] if error is None else [error]
+        was_stopped = state.token.stopped
+        try:
+            if errors and not was_stopped and not all(thread.done() for thread in threads):
+                # Threads can only be asked to stop; the body's own error is still the one to raise.
+                state.stop(Stopped("the run's body failed"))
+                for thread in threads:
+                    thread.exception()
+                return False
+            errors += filter(None, (thread.exception() for thread in threads))
+        finally:
+            self._close()
+        # A call on this thread's own event loop could never end while we block it.
+        if state.token.stopped and not waiting.loop_is_running():
+            waiting.drive(state.drain())
+        return self._leave(error, errors)
+
+    async def _prepare(self) -> None:
+        if self._entered:
+            raise ConfigError("a run is entered once; call guard.run() again")
+        self._entered = True
+        outer = current_run.get()
+        if outer is not None and outer.is_open:
+            outer.token.raise_if_stopped()
+            self._outer = outer
+        with suppress(StoreError):  # The first governed call will deny, and say why.
+            self._state.usage = await self._gate.store.ledger.totals(self._state.task_id)
+
+    def _open(self) -> None:
+        self._state.is_open = True
+        self._reset = current_run.set(self._state)
+        if self._outer:
+            self._outer.token.subscribe(self._follow_outer)
+
+    def _follow_outer(self) -> None:
+        if self._outer and (error := self._outer.token.error):
+            self._state.stop(error)
+
+    def _close(self) -> None:
+        self._state.is_open = False
+        current_run.reset(self._reset)
+        if self._outer:
+            self._outer.token.unsubscribe(self._follow_outer)
+
+    def _leave(self, raised: BaseException | None, errors: list[BaseException]) -> bool:
+        """An interrupt or an outer cancellation comes first, then the stop, then any other."""
+        chosen = next((error for error in errors if not isinstance(error, Exception)), None)
+        if chosen is None and (stopped := self._state.token.error):
+            chosen = self._state.describe(stopped)
+        if chosen is None and not errors:
+            return True
+        chosen = chosen or errors[0]
+        for error in errors:
+            if error is not chosen and not isinstance(error, Stopped):
+                chosen.add_note(f"The run also raised {type(error).__name__}.")
+        if chosen is raised:
+            return False
+        if isinstance(chosen, Stopped):
+            raise chosen from None
+        raise chosen

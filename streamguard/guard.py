@@ -1,0 +1,161 @@
+"""The public object, which wires the policy, the store and the authorizers into one gate."""
+
+import os
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
+from dataclasses import asdict, fields
+from typing import Any, Self, TypeVar, Unpack, overload
+
+from .adapters import clients
+from .adapters.decorator import govern_function
+from .adapters.iterables import GovernedStream, Source
+from .adapters.transport import Binding
+from .config import Config, load_config, parse_budget
+from .core import waiting, workers
+from .core.context import RunState
+from .core.decision import Authorizer
+from .core.errors import ConfigError
+from .core.limits import Budget, Limits
+from .core.records import Store
+from .core.usage import Usage
+from .gate.gate import Gate
+from .gate.reviews import Reviews
+from .gate.run import RunScope, ToolOptions
+from .gate.values import to_json
+from .policy import Policy, Prices
+from .store import open_store
+
+T = TypeVar("T")
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class Guard:
+    """Holds what a model writes until the policy, and then each authorizer, has allowed it.
+
+    `limits` are the fields of `Limits`: `max_event_bytes`, `max_hold_bytes`,
+    `max_total_hold_bytes`, `max_hold_seconds`, `authorize_timeout` and `review_seconds`.
+    """
+
+    def __init__(
+        self,
+        *authorizers: Authorizer,
+        policy: Policy | None = None,
+        secrets: bool = True,
+        tools: Iterable[str] = (),
+        store: str | Store | None = None,
+        budget: Budget | Mapping[str, Any] | None = None,
+        prices: Prices | Mapping[str, Any] | None = None,
+        allow_routes: Iterable[str] = (),
+        capture: bool = False,
+        **limits: Any,
+    ) -> None:
+        if unknown := limits.keys() - {spec.name for spec in fields(Limits)}:
+            raise ConfigError(f"Guard has no setting {min(unknown)!r}")
+        policy = policy or Policy.default()
+        if not secrets:
+            policy = policy.without_builtin_secrets()
+        self._owns_store = store is None or isinstance(store, str)
+        if store is None or isinstance(store, str):
+            store = open_store(store)
+        policy.check_store(store.reviews is not None)
+        self._authorizers = authorizers
+        self.gate = Gate(
+            policy=policy,
+            authorizers=authorizers,
+            store=store,
+            limits=Limits(**limits),
+            budget=budget if isinstance(budget, Budget) else parse_budget(budget or {}),
+            prices=prices if isinstance(prices, Prices) else Prices(prices),
+            tools=_listed(tools),
+            allow_routes=_listed(allow_routes),
+            capture=capture,
+        )
+        self.reviews = Reviews(store)
+
+    @classmethod
+    def from_file(
+        cls,
+        path: str | os.PathLike[str] = "streamguard.toml",
+        *authorizers: Authorizer,
+        **overrides: Any,
+    ) -> Self:
+        """A guard set up by a config file. Keywords override the file's settings."""
+        return cls.from_config(load_config(path), *authorizers, **overrides)
+
+    @classmethod
+    def from_config(cls, config: Config, *authorizers: Authorizer, **overrides: Any) -> Self:
+        if config.sigil is not None:
+            from .sigil import SigilClient
+
+            authorizers += (
+                SigilClient.from_table(config.sigil, config.path and config.path.parent),
+            )
+        names = ("policy", "tools", "store", "budget", "prices", "allow_routes", "capture")
+        settings = {name: getattr(config, name) for name in names}
+        return cls(*authorizers, **{**settings, **asdict(config.limits), **overrides})
+
+    def wrap(self, client: T, *, framework: str | None = None) -> T:
+        """A governed twin of an openai, anthropic, google-genai, ollama, httpx or httpx2 client.
+
+        Use the one that is returned: `client` itself stays as it was.
+        """
+        return clients.wrap(client, Binding(self.gate, None, framework))
+
+    def run(
+        self, task_id: str | None = None, *, facts: Mapping[str, Any] | None = None
+    ) -> RunScope:
+        """A run, for `async with` or `with`. Runs of one task id share its budget."""
+        state = RunState(self.gate.task_id(task_id), facts and to_json(facts))
+        return RunScope(self.gate, state, clients.wrap_for_run)
+
+    def stream(
+        self,
+        source: Source[T],
+        *,
+        task_id: str | None = None,
+        model: str | None = None,
+        request_key: str | None = None,
+    ) -> AsyncIterator[T]:
+        """Read all of `source`, authorize it, and only then yield its own items.
+
+        `model` prices plain text. `request_key` names the request, so that a later call with
+        the same key collects a response that was held for review.
+        """
+        return GovernedStream(self.gate, source, task_id, model, request_key)
+
+    @overload
+    def tool(self, function: Function, /) -> Function: ...
+
+    @overload
+    def tool(
+        self, *, name: str | None = None, **options: Unpack[ToolOptions]
+    ) -> Callable[[Function], Function]: ...
+
+    def tool(self, /, *function: Any, **options: Any) -> Any:
+        """Declare a function as a tool and govern its calls. It keeps its signature."""
+
+        settings: Any = options
+        name = settings.pop("name", None)
+
+        def decorate(function: Any) -> Any:
+            return govern_function(self.gate, function, name or function.__name__, settings)
+
+        return decorate(*function) if function else decorate
+
+    async def usage(self, task_id: str) -> Usage:
+        """What a task has used, over all its runs."""
+        return await self.gate.store.ledger.totals(task_id)
+
+    async def aclose(self) -> None:
+        """Close the authorizers' connections, and the store if this guard opened it."""
+        for authorizer in self._authorizers:
+            if aclose := getattr(authorizer, "aclose", None):
+                await aclose()
+        if self._owns_store:
+            await waiting.result_of(workers.in_thread(self.gate.store.close))
+
+    def close(self) -> None:
+        workers.on_background_loop(self.aclose()).result()
+
+
+def _listed(names: Iterable[str]) -> Iterable[str]:
+    return [names] if isinstance(names, str) else names

@@ -1,0 +1,252 @@
+"""Governed tools, and the tool calls in a model's output."""
+
+import threading
+from dataclasses import dataclass
+from decimal import Decimal
+
+import anyio
+import pydantic
+import pytest
+
+from streamguard import (
+    ConfigError,
+    Decision,
+    Denied,
+    EventTooLarge,
+    Guard,
+    Industry,
+    Stopped,
+    ToolContext,
+    ToolRejected,
+)
+from streamguard.testing import Reply, ScriptedProvider
+from tests.support import AWS_KEY, MARKER, Recorder, ask, everything_in, no_falcon, openai_client
+
+pytestmark = pytest.mark.anyio
+
+
+def rule(action, condition="", tool="refund"):
+    when = f'when = "{condition}"\n' if condition else ""
+    return f'[[rule]]\nid = "r"\ntool = "{tool}"\n{when}action = "{action}"\n'
+
+
+def echo(context):
+    return context.input
+
+
+async def echo_async(context):
+    return context.input
+
+
+def echo_items(context):
+    yield context.input
+
+
+async def echo_items_async(context):
+    yield context.input
+
+
+FUNCTIONS = [(echo, 5), (echo_async, 5), (echo_items, [5]), (echo_items_async, [5])]
+
+
+@pytest.mark.parametrize(("function", "value"), FUNCTIONS)
+async def test_a_call_and_its_result_are_each_authorized(function, value):
+    recorder = Recorder()
+    guard = Guard(recorder, tools=["ec*"])
+    async with guard.run() as run:
+        result = await run.tool("echo", 5, function)
+    with guard.run() as sync_run:
+        assert sync_run.tool("echo", 5, function) == result
+    assert (result.state, result.value, run.usage.tool_calls) == ("executed", value, 1)
+    assert [event.kind for event in recorder.events] == ["tool_call", "tool_result"] * 2
+
+
+async def test_an_undeclared_name_says_how_to_declare_it():
+    async with Guard().run() as run:
+        with pytest.raises(ConfigError, match=r"Guard\(tools="):
+            await run.tool("refund", {}, echo)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "kind"), [({"q": [MARKER]}, Denied), ({"q": "a" * 262_144}, EventTooLarge)]
+)
+async def test_a_denied_call_never_starts(arguments, kind):
+    started = []
+    with pytest.raises(kind) as caught:
+        async with Guard(no_falcon, tools="t").run() as run:
+            await run.tool("t", arguments, started.append)
+    assert (started, caught.value.tools) == ([], ())
+    with pytest.raises(kind):
+        await run.tool("t", {}, started.append)
+    assert started == []
+
+
+@dataclass
+class Record:
+    note: str
+
+
+class Model(pydantic.BaseModel):
+    note: str
+
+
+class Plain:
+    def __init__(self, note):
+        self.note = note
+
+
+def raises(context):
+    raise ValueError(f"login failed for {AWS_KEY}")
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda context: {AWS_KEY: 1},
+        lambda context: (1, {AWS_KEY}),
+        lambda context: AWS_KEY.encode(),
+        lambda context: b"\xff " + AWS_KEY.encode(),
+        lambda context: Record(AWS_KEY),
+        lambda context: Model(note=AWS_KEY),
+        lambda context: Plain(AWS_KEY),
+        lambda context: {1: AWS_KEY, "1": "decoy"},
+        lambda context: iter(["a", AWS_KEY]),
+        raises,
+    ],
+)
+async def test_a_result_cannot_hide_text_in_its_type(function):
+    with pytest.raises(Denied) as caught:
+        async with Guard(tools="t").run() as run:
+            await run.tool("t", {}, function)
+    assert AWS_KEY not in everything_in(caught.value)
+    assert [tool.state for tool in caught.value.tools] == [
+        "unknown" if function is raises else "executed"
+    ]
+
+
+async def test_an_endless_result_meets_the_limit():
+    with pytest.raises(EventTooLarge):
+        async with Guard(tools="t").run() as run:
+            await run.tool("t", {}, lambda context: iter(lambda: "a" * 999, None))
+
+
+async def test_the_function_gets_the_arguments_that_were_authorized():
+    async def meddles(event):
+        if event.kind == "tool_call":
+            arguments["to"].append("eve")
+            event.tool.arguments["to"].append("mallory")
+        return Decision.allow()
+
+    async with Guard(meddles, tools="t").run() as run:
+        for extra in (2**70, Decimal("1.5")):
+            arguments = {"to": ["bob"], "amount": extra}
+            assert (await run.tool("t", arguments, echo)).value == {"to": ["bob"], "amount": extra}
+
+
+async def test_a_stop_awaits_a_sync_tool_and_lists_what_had_started():
+    began, ended = threading.Event(), []
+
+    def cooperative(context):
+        began.set()
+        context.stop_token.wait()
+        ended.append(True)
+        context.raise_if_stopped()
+
+    with pytest.raises(Stopped) as caught:
+        async with Guard(tools="*").run() as run:
+            await run.tool("done", {}, echo)
+            run.start_soon(run.tool, "slow", {}, cooperative)
+            await anyio.to_thread.run_sync(began.wait)
+            run.stop()
+    assert ended == [True]
+    assert [(tool.name, tool.state) for tool in caught.value.tools] == [
+        ("done", "executed"),
+        ("slow", "unknown"),
+    ]
+
+
+async def test_reject_and_warn_let_the_run_go_on(configured):
+    text = rule("reject", "args.amount > 100") + rule("warn").replace('"r"', '"w"')
+    async with configured(text, tools="refund").run() as run:
+        rejected = await run.tool("refund", {"amount": 500}, echo)
+        warned = await run.tool("refund", {"amount": 5}, echo)
+    assert (rejected.state, rejected.value) == ("rejected", None)
+    assert rejected.rejection["sigil_decision"] == "DENIED"
+    assert warned.state == "executed" and warned.warning
+    assert run.usage.tool_calls == 1
+
+
+async def test_rules_see_facts_and_industry_values(configured):
+    text = rule("reject", "facts.tier == 'free' && facts.eu && industry.fields.risk > 3")
+    async with configured(text, tools="refund").run(facts={"tier": "free"}) as run:
+        states = [
+            (await run.tool("refund", {}, echo, facts={"eu": True}, industry=industry)).state
+            for industry in (Industry("bank", {"risk": 1}), Industry("bank", {"risk": 9}))
+        ]
+    assert states == ["executed", "rejected"]
+
+
+async def test_arguments_and_results_are_redacted(configured):
+    guard = configured('[[rule]]\nid = "e"\ndetect = ["email"]\naction = "redact"\n', tools="t")
+    async with guard.run() as run:
+        result = await run.tool(
+            "t", {"to": "cc ann@corp.net"}, lambda context: [context.input["to"], "bo@corp.net"]
+        )
+    assert result.value == ["cc [REDACTED]", "[REDACTED]"]
+
+
+async def test_each_tool_call_is_counted_once_whoever_runs_it():
+    guard = Guard(tools="mine", budget={"max_tool_calls": 3})
+    reply = Reply(tool_calls=[("mine", {}), ("theirs", {})])
+    with ScriptedProvider(reply) as provider, pytest.raises(Denied) as caught:
+        async with guard.run() as run:
+            for _ in range(2):
+                await ask(guard.wrap(openai_client(provider)))
+                await run.tool("mine", {}, echo)
+    assert (caught.value.code, caught.value.usage.tool_calls) == ("SIGIL_LOOP_LIMIT_EXCEEDED", 3)
+
+
+async def test_at_release_reject_fails_only_that_call_and_only_if_undeclared(configured):
+    with ScriptedProvider(Reply("ok", tool_calls=[("refund", {})])) as provider:
+        guard = configured(rule("reject"))
+        async with guard.run() as run:
+            with pytest.raises(ToolRejected) as caught:
+                await ask(guard.wrap(openai_client(provider)))
+        assert caught.value.rejection and not run.stop_token.stopped and provider.calls == 1
+        declared = configured(rule("reject"), tools="refund")
+        assert await ask(declared.wrap(openai_client(provider))) == "ok"
+        with pytest.raises(Denied):
+            await ask(configured(rule("deny"), tools="refund").wrap(openai_client(provider)))
+
+
+async def test_a_hosted_tool_meets_the_rules_before_the_request_is_sent(configured):
+    with ScriptedProvider("ok") as provider:
+        client = configured(rule("deny", tool="code_interpreter")).wrap(openai_client(provider))
+        await client.responses.create(model="m", input="x", tools=[{"type": "web_search"}])
+        with pytest.raises(Denied):
+            await client.responses.create(
+                model="m", input="x", tools=[{"type": "code_interpreter"}]
+            )
+    assert provider.calls == 1
+
+
+async def test_the_decorator_keeps_a_functions_signature(configured):
+    guard = configured(rule("reject", "args.amount > 100"))
+
+    @guard.tool
+    async def refund(order, /, amount=500, *notes, context: ToolContext, **extra):
+        return order, amount, notes, extra, context.task_id
+
+    class Shop:
+        @guard.tool(name="refund")
+        def give_back(self, amount):
+            return self, amount
+
+    async with guard.run("task"):
+        assert await refund(1, 5, "n", why="late") == (1, 5, ("n",), {"why": "late"}, "task")
+        with pytest.raises(ToolRejected):
+            await refund(1)
+    shop = Shop()
+    assert shop.give_back(3) == (shop, 3)
+    with pytest.raises(ToolRejected):
+        shop.give_back(amount=300)
