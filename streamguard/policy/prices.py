@@ -82,6 +82,7 @@ class Prices:
         own = {name.lower(): _own_tiers(name, entry) for name, entry in (table or {}).items()}
         # The most specific name wins, wherever it stands in the table.
         self._own = dict(sorted(own.items(), key=lambda item: -len(item[0].replace("*", ""))))
+        self._from_table = lru_cache(maxsize=_REMEMBERED)(self._match_in_table)
         self._known: dict[tuple[str, str | None], tuple[_Tiers, float]] = {}
 
     async def ready(self, model: str | None, provider: str | None) -> None:
@@ -103,12 +104,19 @@ class Prices:
                 return rates.cost(usage)
         return None
 
+    def in_table(self, model: str | None) -> bool:
+        """Whether the user's own table prices this name."""
+        return bool(self._own and model and len(model) <= _LONGEST_NAME and self._from_table(model))
+
+    def _match_in_table(self, model: str) -> _Tiers:
+        name = model.lower()
+        globbed = (tiers for glob, tiers in self._own.items() if fnmatchcase(name, glob))
+        return self._own.get(name) or next(globbed, ())
+
     def _look_up(self, model: str, provider: str | None) -> _Tiers:
         if len(model) > _LONGEST_NAME:
             return ()
-        name = model.lower()
-        globbed = (tiers for glob, tiers in self._own.items() if fnmatchcase(name, glob))
-        tiers = self._own.get(name) or next(globbed, None) or _bundled_tiers(name, provider)
+        tiers = self._from_table(model) or _bundled_tiers(model.lower(), provider)
         if len(self._known) >= _REMEMBERED:
             self._known.clear()
         # Some prices change with the date or the time of day, always on the minute.

@@ -19,11 +19,14 @@ _ISSUED = re.compile(
     r"|35\d{14}(?:\d{3})?|(?:2131|1800)\d{11}"  # JCB
     r"|(?:6011|64[4-9]\d|65\d\d|62\d\d|220[0-4])\d{12,15}"  # Discover, UnionPay, Mir
     r"|(?:50(?:18|20|38)|5612|5893|6304|6390|6759|676[1-3]|0604)\d{8,15}"  # Maestro
+    r"|(?:5[06-8]|6[37])\d{10}"
     r"|(?:5[06-8]\d\d|6\d{3}|8[12]\d\d|9792|8600|9860)\d{12}"  # Elo, RuPay, Troy and others
 )
 # The whole of Maestro's range is too much of all numbers to count without a word of support.
 _MAYBE_ISSUED = re.compile(r"(?:5[06-9]|6\d)\d{10,17}|[14]\d{14,17}")
 _CARD_WORD = re.compile(r"(?i)\b(?:card|cc|maestro|visa|credit|debit|karte|carte|tarjeta)")
+# A hex dump, the account in a cloud resource's name, or a term in a formula.
+_AMID_OTHER_DATA = re.compile(r"(?=.*[A-F])[\dA-F]{4}\s\|\s[\dA-F]{4}|[\d:]:\|:[a-z]|\|\*[a-z(]")
 _DOUBLED = str.maketrans("0123456789", "0246813579")
 _LONGEST_FIELD = 7
 """Numbers in a row that can still be a card with its expiry date and code, and not a table."""
@@ -43,7 +46,7 @@ def _cards_among(text: str, numbers: list[Span]) -> Iterator[Span]:
     for index, (start, _) in taking_turns(enumerate(numbers)):
         if start >= taken:
             for end, digits in _readings(text, numbers[index : index + 5]):
-                if _is_card(digits, text, start) and stands_alone(text, start, end):
+                if _is_card(digits, text, start) and _is_whole(text, start, end):
                     yield start, end
                     taken = end
                     break
@@ -63,6 +66,11 @@ def _readings(text: str, numbers: list[Span]) -> list[tuple[int, str]]:
         if end - start < 3:
             break
     return readings[::-1]
+
+
+def _is_whole(text: str, start: int, end: int) -> bool:
+    around = f"{before(text, start, 5)}|{text[end : end + 5]}"
+    return stands_alone(text, start, end) and not _AMID_OTHER_DATA.search(around)
 
 
 def _is_card(digits: str, text: str, start: int) -> bool:

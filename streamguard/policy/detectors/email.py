@@ -46,7 +46,7 @@ def _is_address(text: str, start: int, at: int, domain: re.Match[str]) -> bool:
         return False  # A decorator in a diff.
     if ending.lower() in _COMMON:
         return True
-    if domain[0][0].isdigit() and domain[0].partition(".")[0].isdigit():
+    if len(ending) > 2 and domain[0].partition(".")[0].isdigit():
         return False  # package@1.2.beta
     is_code = after[:1] in ("(", "[", "_") or not (ending.isupper() or ending == ending.lower())
     return not is_code and not _NOT_DOMAINS.fullmatch(ending.lower())

@@ -12,8 +12,8 @@ _FOUR = Pattern(r"\d+(?:\.\d+){3,}")
 _OCTET = r"(?:25[0-5]|2[0-4]\d|[01]?\d?\d)"
 _IPV4 = re.compile(rf"(?<![A-Za-z0-9]){_OCTET}(?:\.{_OCTET}){{3}}(?![A-Za-z0-9]|[-+~][a-z]+\d)")
 _VERSION_LEAD = re.compile(
-    r"(?i)(?:(?:version|\bver|\bv|\brelease[ds]?|\bbuild|firmware|\brev|revision|section|\bsec"
-    r"|chapter|clause|\boid|§)(?: is| to| number)?[\W_]{0,6}|[a-z\]][=<>~!]=|[a-z]-"
+    r"(?i)(?:(?:version|\bver|\bv|\brelease[ds]?|\bbuild|firmware|\brev|revision|sections?|\bsec"
+    r"|chapter|clauses?|\boid|§)(?: is| to| number)?[\W_]{0,6}|[a-z\]][=<>~!]=|[a-z]-"
     r"|(?<![\w/.])(?!ip|tcp|udp)[a-z]+/)$"
 )
 _NETWORK_WORD = re.compile(

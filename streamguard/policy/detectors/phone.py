@@ -18,14 +18,15 @@ _NORTH_AMERICAN = re.compile(
     r"\d{3} \d{3}-)\d{4}(?!\d)"
 )
 _NATIONAL = re.compile(
-    r"\(0?\d{2,4}\)[ -]?\d{3,5}[ -]?\d{3,4}"  # An area code in brackets.
-    r"|0[1-9]\d{0,3}(?:[ /-]| / )\d{2,8}(?:[ -]\d{2,4}){0,3}"  # A trunk prefix.
+    r"\(0?\d{1,4}\)[ .-]?\d{2,8}(?:[ .-]\d{2,5}){0,3}"  # An area code in brackets.
+    r"|0[1-9]\d{0,3}(?:[ /-]| / )\d{2,8}(?:[ -]\d{2,5}){0,3}"  # A trunk prefix.
     r"|0[1-9](?:\.\d\d){4}"
-    r"|[2-9]\d\d [2-9]\d\d \d{4}"
+    r"|[2-9]\d\d [2-9]\d\d \d{4}|[1-9]\d \d{4,5}-\d{4}"
 )
 _OTHER_NUMBER = re.compile(
     r"(?:19|20)\d\d([./-])[01]?\d\1[0-3]?\d\b|[0-3]?\d([./-])[0-3]?\d\2(?:19|20)?\d\d(?: |$)"
     r"|\+?\d+\.\d+$|\d{1,3}(?:\.\d{1,3}){3}$|(?:19|20)\d\d ?- ?(?:19|20)\d\d$|\d{3}-\d\d-\d{4}$"
+    r"|\+ \d+(?:[./]\d+)*$|\d{5}-\d{4}$|00\d\d(?: \d{4})* 0\d{3}"
 )
 _PHONE_WORD = re.compile(
     r"(?i)(?:phone|\bt[eé]l(?:[eé]fon\w*)?\b|mobile?\b|\bcell\b|\bfax|\bdial\b|whatsapp|\bsms\b"

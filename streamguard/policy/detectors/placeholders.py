@@ -34,7 +34,7 @@ _PASSWORD_WORDS = re.compile(
 
 def is_random(value: str) -> bool:
     """Whether much is left without the words, the repeats and the counting."""
-    if len(value) <= 48 and "example" in value.lower():
+    if "EXAMPLE" in value[:48] or (len(value) <= 48 and "example" in value.lower()):
         return False  # How AWS and others mark the keys in their manuals.
     value = value[:_JUDGED]
     return len(_PREDICTABLE.sub("", value)) >= min(20, len(value) * 0.5)
