@@ -123,14 +123,14 @@ class Guard:
         return GovernedStream(self.gate, source, task_id, model, request_key)
 
     @overload
-    def tool(self, function: Function, /) -> Function: ...
+    def tool(self, function: Function) -> Function: ...
 
     @overload
     def tool(
-        self, *, name: str | None = None, **options: Unpack[ToolOptions]
+        self, function: None = None, *, name: str | None = None, **options: Unpack[ToolOptions]
     ) -> Callable[[Function], Function]: ...
 
-    def tool(self, /, *function: Any, **options: Any) -> Any:
+    def tool(self, function: Any = None, **options: Any) -> Any:
         """Declare a function as a tool and govern its calls. It keeps its signature."""
 
         settings: Any = options
@@ -139,7 +139,7 @@ class Guard:
         def decorate(function: Any) -> Any:
             return govern_function(self.gate, function, name or function.__name__, settings)
 
-        return decorate(*function) if function else decorate
+        return decorate if function is None else decorate(function)
 
     async def usage(self, task_id: str) -> Usage:
         """What a task has used, over all its runs."""

@@ -136,23 +136,24 @@ def _refuse_websocket(*_: Any) -> NoReturn:
     raise dressed(websocket_refusal())
 
 
+def _viewed_as(kind: type, client: object) -> Any:
+    view: Any = object.__new__(kind)
+    view.__dict__ = vars(client)
+    return view
+
+
 class _GovernedSdk:
     """For the openai and anthropic clients."""
-
-    __slots__ = ()
 
     def copy(self: Any, _streamguard_bindings: tuple[Binding, ...] = (), **options: Any) -> Any:
         """The SDK's own copy, governed even where the caller brings another HTTP client."""
         kind = next(each for each in type(self).__mro__ if not issubclass(each, _GovernedSdk))
-        plain: Any = object.__new__(kind)
-        plain.__dict__ = vars(self)
         bindings = *getattr(self._client, "_streamguard_bindings", ()), *_streamguard_bindings
         http_client = _wrap_http(options.pop("http_client", None) or self._client, *bindings)
-        copied = plain.copy(http_client=http_client, **options)
+        copied = _viewed_as(kind, self).copy(http_client=http_client, **options)
         if copied._client is not http_client:
             raise ConfigError(f"a {kind.__name__} ignores the HTTP client that it is given")
-        copied.__class__ = _subclass(copied.__class__, _GovernedSdk)
-        return copied
+        return _viewed_as(_subclass(copied.__class__, _GovernedSdk), copied)
 
     with_options = copy
 
