@@ -6,11 +6,11 @@ import math
 import re
 from collections.abc import Mapping
 from decimal import Decimal
-from json.encoder import encode_basestring
 from typing import Any
 
 import orjson
 
+from ..core import jsonio
 from ..core.errors import ConfigError
 
 MAX_SAFE_INTEGER = 2**53 - 1
@@ -18,6 +18,7 @@ MAX_DEPTH = 64
 """Indentation multiplies a request's size by its depth, so depth has a limit."""
 
 HEX64 = re.compile(r"[0-9a-f]{64}")
+_AS_IS = frozenset({str, int, bool, type(None)})
 
 
 def sha256(data: bytes) -> str:
@@ -26,16 +27,22 @@ def sha256(data: bytes) -> str:
 
 def plain(value: Any, depth: int = MAX_DEPTH) -> Any:
     """A copy in pure JSON values. NaN and the infinities become strings, so they are not lost."""
-    if value is None or isinstance(value, str | int):
-        return value
     if isinstance(value, float):
         return value if math.isfinite(value) else json.dumps(value)
+    if value is None or isinstance(value, (str, int)):
+        return value
     if depth == 0:
         raise ConfigError(f"an intent may nest at most {MAX_DEPTH} levels deep")
-    if isinstance(value, list | tuple):
-        return [plain(item, depth - 1) for item in value]
-    if isinstance(value, Mapping) and all(isinstance(key, str) for key in value):
-        return {key: plain(item, depth - 1) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [item if type(item) in _AS_IS else plain(item, depth - 1) for item in value]
+    if isinstance(value, (dict, Mapping)):
+        copy = {
+            key: item if type(item) in _AS_IS else plain(item, depth - 1)
+            for key, item in value.items()
+            if isinstance(key, str)
+        }
+        if len(copy) == len(value):
+            return copy
     raise ConfigError(
         f"an intent holds only JSON values, with string keys; this {type(value).__name__} is none"
     )
@@ -52,24 +59,27 @@ def indented(value: Any) -> bytes:
 
 def canonical(value: Any) -> bytes:
     """The preimage of `pg-commit-v1`: compact, with JavaScript's key order and numbers."""
-    return _spell(value).encode(errors="backslashreplace")
+    return orjson.dumps(_like_javascript(value), option=orjson.OPT_SORT_KEYS)
 
 
-def _spell(value: Any) -> str:
+def _like_javascript(value: Any) -> Any:
+    """`value`, with the parts that orjson would write otherwise already written."""
     if isinstance(value, str):
-        return encode_basestring(value)
-    if isinstance(value, dict):
-        keys = sorted(value, key=None if "".join(value).isascii() else _code_units)
-        return "{" + ",".join([f"{_spell(key)}:{_spell(value[key])}" for key in keys]) + "}"
+        return value if value.isascii() else orjson.Fragment(jsonio.dumps(value))
+    if isinstance(value, int):
+        return value if abs(value) <= MAX_SAFE_INTEGER else orjson.Fragment(_spell_double(value))
+    if isinstance(value, float):
+        ordinary = abs(value) >= 1e-4 and not value.is_integer()
+        return value if ordinary else orjson.Fragment(_spell_double(value))
     if isinstance(value, list):
-        return "[" + ",".join(map(_spell, value)) + "]"
+        return list(map(_like_javascript, value))
     if value is None:
-        return "null"
-    if isinstance(value, bool):
-        return "true" if value else "false"
-    if isinstance(value, int) and abs(value) <= MAX_SAFE_INTEGER:
-        return str(value)
-    return _spell_double(value)
+        return None
+    if "".join(value).isascii():
+        return {key: _like_javascript(item) for key, item in value.items()}
+    keys = sorted(value, key=_code_units)
+    members = [canonical(key) + b":" + canonical(value[key]) for key in keys]
+    return orjson.Fragment(b"{" + b",".join(members) + b"}")
 
 
 def _code_units(key: str) -> bytes:

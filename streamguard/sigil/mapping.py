@@ -9,9 +9,10 @@ from typing import Any
 from ..core.aliases import standard_action
 from ..core.errors import ConfigError
 from ..core.event import Event, ToolCall
+from ..core.usage import NO_USAGE
 from .encoding import canonical, plain, sha256
 from .intent import DEFAULT_FRAMEWORK, HTTP_METHODS, Intent, is_chain_id, without_nulls
-from .usage import usage_report
+from .usage import usage_details, usage_report
 
 Mapper = Callable[[ToolCall], Intent]
 
@@ -115,11 +116,11 @@ def _tool_intent(event: Event, call: ToolCall, mapper: Mapper, position: int | N
 
 def _circumstances(event: Event) -> Mapping[str, Any]:
     """The rest of what a rule's condition can read."""
-    industry = event.industry
+    industry, usage = event.industry, event.usage
     members = {
         "model": event.model,
-        "usage": usage_report(event.usage) if event.tool is None else None,
-        "estimated": event.task_usage.estimated or None,
+        "usage": None if usage == NO_USAGE else usage_report(usage) | usage_details(usage),
+        "task_usage": usage_details(event.task_usage) or None,
         "facts": event.facts or None,
         "industry": industry and {"domain": industry.domain, "fields": industry.fields},
     }

@@ -24,7 +24,7 @@ from .result import (
 from .settings import Settings
 from .tokens import Unverified
 from .transport import Reply, Transport
-from .untrusted import CODE, IDENTIFIER, Screen
+from .untrusted import Screen, is_label
 from .verify import Answer, Surface, Verifier, read_answer
 
 AUTHORIZE_PATH = "/v1/authorize"
@@ -193,10 +193,11 @@ def _with_detail(result: Result, detail: object) -> Result:
     if not isinstance(detail, dict):
         return result
     verdict, code, rules = detail.get("verdict"), detail.get("code"), detail.get("rules")
-    names = [rule for rule in rules if isinstance(rule, str)] if isinstance(rules, list) else []
+    names = tuple(filter(is_label, rules)) if isinstance(rules, list) else ()
     return replace(
         result,
         verdict=verdict if verdict in _FINER_VERDICTS.get(result.decision, ()) else None,
-        error_code=code if isinstance(code, str) and CODE.fullmatch(code) else result.error_code,
-        rules=tuple(filter(IDENTIFIER.fullmatch, names)),
+        error_code=code if is_label(code) else result.error_code,
+        message=f"{result.message} Rules: {', '.join(names)}.".strip() if names else result.message,
+        rules=names,
     )

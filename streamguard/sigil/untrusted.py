@@ -4,11 +4,12 @@ import re
 from collections.abc import Callable, Iterable
 from functools import cached_property
 from itertools import filterfalse
+from typing import TypeGuard
 
 from .encoding import sha256
 
-CODE = re.compile(r"[A-Z][A-Z0-9_]{0,79}")
-IDENTIFIER = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.:-]{0,127}")
+_CODE = re.compile(r"[A-Z][A-Z0-9_]{0,79}")
+_HOLD_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.:-]{0,127}")
 
 _MAX_MESSAGE = 500
 _WORD = re.compile(r"[a-z0-9]+")
@@ -25,6 +26,11 @@ _COMMON = frozenset(
     validation violation wrong
     """.split()  # noqa: SIM905
 )
+
+
+def is_label(value: object) -> TypeGuard[str]:
+    """Whether `value` has the shape of a rule's id or code."""
+    return isinstance(value, str) and value.isprintable() and 0 < len(value.encode()) <= 128
 
 
 class Screen:
@@ -49,11 +55,11 @@ class Screen:
         return any(len(part) >= 4 and part in self._letters for part in parts)
 
     def code(self, code: str | None) -> str | None:
-        return code if code and CODE.fullmatch(code) and not self.quotes(code) else None
+        return code if code and _CODE.fullmatch(code) and not self.quotes(code) else None
 
     def hold_id(self, hold_id: str | None) -> str:
         """Always an id, because a hold without one would pass for a local review."""
-        if hold_id and IDENTIFIER.fullmatch(hold_id) and not self.quotes(hold_id):
+        if hold_id and _HOLD_ID.fullmatch(hold_id) and not self.quotes(hold_id):
             return hold_id
         return "withheld-" + sha256((hold_id or "").encode())[:16]
 

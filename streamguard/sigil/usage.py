@@ -12,6 +12,11 @@ from .intent import without_nulls
 
 _COUNTS = ("input_tokens", "output_tokens", "total_tokens")
 FIELDS = ("provider", "model", *_COUNTS, "estimated_spend_usd")
+DETAILS = (
+    *("cache_read_tokens", "cache_write_tokens", "reasoning_tokens"),
+    *("estimated", "calls", "tool_calls"),
+)
+"""What a rule's condition can read besides, and a report has no member for."""
 _DOLLARS = re.compile(r"(0|[1-9][0-9]{0,11})(?:\.([0-9]{1,6}))?")
 
 
@@ -44,6 +49,10 @@ def read_usage(sample: object) -> Usage:
 
 def usage_report(usage: Usage) -> dict[str, Any]:
     return without_nulls({name: getattr(usage, name) for name in FIELDS})
+
+
+def usage_details(usage: Usage) -> dict[str, int]:
+    return {name: value for name in DETAILS if (value := getattr(usage, name))}
 
 
 def _count(sample: Mapping[str, Any], name: str, default: int) -> int:

@@ -3,6 +3,7 @@ import pytest
 from streamguard.core.waiting import drive
 from streamguard.sigil import SigilClient
 from tests.sigil.mock import API_KEY, MockSigil
+from tests.sigil.served import Served
 
 
 @pytest.fixture
@@ -29,3 +30,18 @@ def connect(sigil):
 @pytest.fixture
 def contract(shared):
     return shared / "sigil" / "contract-fixtures" / "v1"
+
+
+@pytest.fixture
+def serve(tmp_path):
+    servers = []
+
+    def start(config="", *authorizers, **table):
+        servers.append(Served(tmp_path / f"server{len(servers)}", config, *authorizers, **table))
+        return servers[-1]
+
+    yield start
+    for server in servers:
+        for client in server.clients:
+            drive(client.aclose())
+        server.stop()

@@ -1,0 +1,69 @@
+"""`streamguard keys`: the signing keys and API keys of `/v1/authorize`."""
+
+import argparse
+import json
+from pathlib import Path
+from typing import Any
+
+from .terminal import printable
+
+
+def register(subparsers: Any) -> None:
+    keys = subparsers.add_parser("keys", help="make and rotate the keys of /v1/authorize")
+    commands = keys.add_subparsers(metavar="ACTION", required=True)
+    for name, run, summary in (
+        ("generate", _generate, "write a new signing key to a file that only you can read"),
+        ("rotate", _rotate, "sign with a new key from now on; running servers follow"),
+        ("show", _show, "print the public keys, the one that signs first"),
+    ):
+        command = commands.add_parser(name, help=summary, description=summary)
+        command.add_argument("file", nargs="?", type=Path, help="default: streamguard-keys.json")
+        command.set_defaults(run=run)
+    commands.choices["rotate"].add_argument(
+        "--revoke", action="store_true", help="stop publishing the older keys now, not in a day"
+    )
+    api_key = commands.add_parser("api-key", help="make a client's API key and its config line")
+    api_key.add_argument("name", help="the client's name")
+    api_key.set_defaults(run=_api_key)
+
+
+def _file(args: argparse.Namespace) -> Path:
+    from ..server.authorize.keyring import DEFAULT_FILE
+
+    return Path(args.file or DEFAULT_FILE)
+
+
+def _generate(args: argparse.Namespace) -> int:
+    from ..server.authorize import keyring
+
+    keys = keyring.generate(_file(args))
+    print(f"Wrote the signing key {keys.kid} to {printable(str(_file(args)))}.")
+    print("Keep that file out of version control.")
+    return 0
+
+
+def _rotate(args: argparse.Namespace) -> int:
+    from ..server.authorize import keyring
+
+    keys = keyring.rotate(_file(args), revoke=args.revoke)
+    print(f"Now signing with {keys.kid}. Older keys still published: {len(keys.retired)}.")
+    return 0
+
+
+def _show(args: argparse.Namespace) -> int:
+    from ..server.authorize import keyring
+
+    print(json.dumps(keyring.read(_file(args)).jwks(), indent=2))
+    return 0
+
+
+def _api_key(args: argparse.Namespace) -> int:
+    import hashlib
+    import secrets
+
+    key = f"sg_{secrets.token_urlsafe(32)}"
+    name = json.dumps(printable(args.name), ensure_ascii=False)
+    print(f"# The client's key, which is saved nowhere: {key}")
+    print("[gateway.authorize.api_keys]")
+    print(f'{name} = {{ sha256 = "{hashlib.sha256(key.encode()).hexdigest()}" }}')
+    return 0

@@ -1,0 +1,1 @@
+"""The gateway, the authorize endpoint and the review page."""
