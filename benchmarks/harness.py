@@ -140,6 +140,17 @@ async def acompare(
     return turns.medians()
 
 
+def sample(contenders: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, float]:
+    """Medians for contenders that time themselves and return the seconds. There is no warm-up."""
+    samples: dict[str, list[float]] = {name: [] for name in contenders}
+    names = list(contenders)
+    for _ in range(rounds):
+        for name in names:
+            samples[name].append(contenders[name]())
+        names.append(names.pop(0))
+    return {name: statistics.median(values) for name, values in samples.items()}
+
+
 def number(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
