@@ -76,7 +76,7 @@ class Service:
             result = self._unreadable(reply, surface)
         else:
             result = _refused(status, body or {}, request, screen)
-        return replace(result, http_status=status, dry_run=surface == "test_run")
+        return replace(result, http_status=status, dry_run=surface != "authorize")
 
     async def is_pending(self, hold_id: str) -> bool:
         """Whether the service says that this hold is open, or cannot say just now."""

@@ -29,8 +29,7 @@ IDLE_SECONDS = 4.0
 
 
 async def on_shared_loop(function: Callable[..., Awaitable[T]], *args: Any) -> T:
-    # In an empty context: the caller's can tell httpcore that it is running under trio.
-    future: Future[T] = contextvars.Context().run(workers.on_background_loop, _Call(function, args))
+    future: Future[T] = workers.on_background_loop(_Call(function, args))
     try:
         return await waiting.result_of(future)
     finally:
@@ -123,7 +122,8 @@ class Transport:
         loop = asyncio.get_running_loop()
         self._idle.append((loop.time() + IDLE_SECONDS, connection))
         if self._sweeper is None or self._sweeper.done():
-            self._sweeper = loop.create_task(self._sweep())
+            # In an empty context, so that it keeps no caller's run alive.
+            self._sweeper = loop.create_task(self._sweep(), context=contextvars.Context())
 
     async def _sweep(self) -> None:
         """Close what has lain idle, so that a client which is never closed leaves nothing open."""

@@ -3,17 +3,14 @@
 import re
 from collections.abc import Callable, Iterable
 from functools import cached_property
-from itertools import filterfalse
 from typing import TypeGuard
-
-from .encoding import sha256
 
 _CODE = re.compile(r"[A-Z][A-Z0-9_]{0,79}")
 _HOLD_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.:-]{0,127}")
 
 _MAX_MESSAGE = 500
 _WORD = re.compile(r"[a-z0-9]+")
-_SHORT_HEX = re.compile(r"[0-9a-f]{1,7}")
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 # The words that codes are made of. Finding one in a model's text as well is no sign of a quote.
 _COMMON = frozenset(
@@ -46,12 +43,14 @@ class Screen:
         return "\n".join("".join(_WORD.findall(text.casefold())) for text in self._texts())
 
     def quotes(self, text: str) -> bool:
-        if len(self._api_key) >= 8 and self._api_key.casefold() in text.casefold():
+        """Text in other scripts cannot be split into words, so it counts as a quote."""
+        if not text.isascii() or (len(self._api_key) >= 8 and self._api_key in text):
             return True
-        words = [word for word in _WORD.findall(text.casefold()) if word not in _COMMON]
+        # A UUID is one word: its short groups turn up in any long text by chance.
+        text = _UUID.sub(lambda match: match[0].replace("-", ""), text.lower())
+        words = [word for word in _WORD.findall(text) if word not in _COMMON]
         spelled_out = "".join(word for word in words if len(word) < 4)
-        # The short groups of a random id turn up in any long text by chance.
-        parts = filterfalse(_SHORT_HEX.fullmatch, {*words, spelled_out, "".join(words)})
+        parts = {*words, spelled_out, "".join(words)}
         return any(len(part) >= 4 and part in self._letters for part in parts)
 
     def code(self, code: str | None) -> str | None:
@@ -61,10 +60,10 @@ class Screen:
         """Always an id, because a hold without one would pass for a local review."""
         if hold_id and _HOLD_ID.fullmatch(hold_id) and not self.quotes(hold_id):
             return hold_id
-        return "withheld-" + sha256((hold_id or "").encode())[:16]
+        return "withheld"
 
     def message(self, message: str | None) -> str | None:
         if not message or len(message) > _MAX_MESSAGE or self.quotes(message):
             return None
         whole = any(len(text) > 1 and text in message for text in self._texts())
-        return message if message.isascii() and message.isprintable() and not whole else None
+        return message if message.isprintable() and not whole else None

@@ -63,6 +63,14 @@ class Verifier:
     ) -> dict[str, Any]:
         """The claims of the answer's record, or `Unverified`."""
         now = time()
+        record = await self._check_record(answer, tx_commit, nonce, surface, now)
+        if answer.status == "ALLOWED" and surface == "authorize":
+            await self._check_attestation(answer.attestation, record, now)
+        return record.claims
+
+    async def _check_record(
+        self, answer: Answer, tx_commit: str, nonce: str, surface: Surface, now: float
+    ) -> Token:
         require("decision_record" in answer.body, "record_missing")
         record = await self._open(answer.body["decision_record"], tokens.DECISION_TYPE, now)
         claims = record.claims
@@ -76,9 +84,7 @@ class Verifier:
         require(claims.get("requestNonce") == nonce, "nonce")
         _check_surface(claims, answer, surface)
         require(self.policy_hash in (None, claims["policyHash"]), "policy_binding")
-        if answer.status == "ALLOWED" and surface == "authorize":
-            await self._check_attestation(answer.attestation, record, now)
-        return claims
+        return record
 
     async def _open(self, text: object, typ: str | None, now: float) -> Token:
         token = tokens.parse(text, typ)

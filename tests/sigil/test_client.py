@@ -5,6 +5,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import anyio
+import httpx
 import pytest
 import trio
 import trustme
@@ -13,6 +14,7 @@ from streamguard import sigil as api
 from streamguard.core.errors import ConfigError
 from streamguard.core.usage import Usage
 from streamguard.sigil import Intent, SigilClient, normalize_model_usage
+from streamguard.sigil.transport import _proxy_for
 from streamguard.store import MemoryStore
 from tests.sigil.events import output_event
 from tests.sigil.mock import API_KEY, MockSigil, eventually
@@ -220,3 +222,13 @@ async def test_usage_helpers_share_the_bound_ledger(sigil, connect):
     bare = {"action": "model.inference", "task_id": "task-1"}
     assert sigil.intents == [bare | {"metadata": {"model_usage": report}}, bare]
     assert sigil.requests[0]["chainId"] == 1
+
+
+@pytest.mark.parametrize(
+    ("url", "proxy"),
+    [("https://a.test", LOOPBACK), ("https://inside.test", None), ("http://localhost:1", None)],
+)
+def test_the_choice_of_a_proxy(monkeypatch, url, proxy):
+    monkeypatch.setenv("HTTPS_PROXY", LOOPBACK.removeprefix("http://"))
+    monkeypatch.setenv("NO_PROXY", "inside.test")
+    assert _proxy_for(httpx.URL(url)) == proxy

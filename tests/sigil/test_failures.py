@@ -185,3 +185,24 @@ async def test_check_intent_passes_a_harmless_message_on(sigil, connect):
     sigil.always("DENIED", message="Shell access is off on Fridays")
     context = build_rejection_context(await connect().check_intent(LS), "bash")
     assert context["sigil_message"] == "Shell access is off on Fridays"
+
+
+@pytest.mark.parametrize(
+    ("text", "quote"),
+    [
+        ("The PIN is 482913", "SIGIL_482913"),
+        ("078-05-1120", "hold-078-05-1120"),
+        ("代号猎鹰", "猎鹰"),
+    ],
+)
+async def test_numbers_and_other_scripts_are_quotes_too(sigil, connect, text, quote):
+    sigil.always("PENDING", error_code=quote, holdId=quote)
+    decision = await connect()(output_event(text))
+    assert (decision.code, decision.hold_id) == ("SIGIL_CONSENSUS_HOLD_REQUIRED", "withheld")
+    assert not decision.remote_records
+
+
+async def test_a_random_hold_id_survives_a_text_full_of_hex(sigil, connect):
+    hold_id = "hold_3f2b8c1e-7a4d-4e9b-b1c6-0d5e9f7a2c48"
+    sigil.always("PENDING", holdId=hold_id)
+    assert (await connect()(output_event("7a4d 4e9b b1c6"))).hold_id == hold_id

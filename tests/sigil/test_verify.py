@@ -2,6 +2,7 @@ import asyncio
 import json
 import time
 from dataclasses import replace
+from unittest.mock import AsyncMock
 
 import pytest
 
@@ -9,6 +10,7 @@ from streamguard.sigil import Intent, SigilClient
 from streamguard.sigil.intent import build_request
 from streamguard.sigil.transport import Reply
 from streamguard.sigil.untrusted import Screen
+from streamguard.sigil.verify import Verifier
 from tests.sigil.mock import API_KEY, JWKS, POLICY, Key, b64
 
 pytestmark = pytest.mark.anyio
@@ -62,7 +64,7 @@ def allowed_body(vectors, record=None):
 
 @pytest.mark.parametrize("mode", ["enforce", "warn"])
 @pytest.mark.parametrize("index", range(23))
-async def test_vector(vectors, judge, index, mode):
+async def test_vector(vectors, judge, monkeypatch, index, mode):
     assert len(vectors["vectors"]) == 23
     vector, tokens = vectors["vectors"][index], vectors["tokens"]
     body = {"status": vector["status"], "hold_id": "hold-fixture-1"}
@@ -73,16 +75,15 @@ async def test_vector(vectors, judge, index, mode):
         if vector[name]:
             body[member] = tokens[vector[name]]
     key = "rotationPublicJwk" if vector.get("keySet") else "publicJwk"
-    expected, executes = vector["expected"], vector.get("execution", True)
-    if vector["id"] == "valid_rotation_overlap":
-        # Every authorize call of ours executes, so it goes on to ask for the attestation.
-        assert (await judge(body, mode, key=key)).reason == "attestation_missing"
-        return
-    result = await judge(body, mode, vector.get("surface", "authorize"), key)
+    expected, surface = vector["expected"], vector.get("surface", "authorize")
+    if surface == "authorize" and not vector.get("execution", True):
+        # Every authorize call of ours executes, so the record alone has to decide these.
+        monkeypatch.setattr(Verifier, "_check_attestation", AsyncMock())
+    result = await judge(body, mode, surface, key)
     assert result.decision == (expected.get("decision") or expected[f"{mode}Decision"])
     assert result.reason == expected.get("reason")
     assert result.verified == ("reason" not in expected)
-    if executes:
+    if vector.get("execution", True) or surface != "authorize":
         assert result.allowed == ("capability" in expected or f"{mode}Capability" in expected)
 
 
