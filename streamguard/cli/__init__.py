@@ -17,7 +17,7 @@ EXIT_INTERRUPTED = 130
 EXIT_BROKEN_PIPE = 141
 
 # Every one is imported at each start, so each keeps its heavy imports inside its `run`.
-_COMMAND_MODULES: tuple[str, ...] = ("policy", "review", "evidence", "run", "keys")
+_COMMAND_MODULES = ("demo", "check", "policy", "review", "run", "evidence", "keys")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -35,11 +35,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     except StreamGuardError as error:
         return _fail(error.message)
     except OSError as error:
-        return _fail(describe_os_error(error))
+        return _fail(_describe(error))
     return status
 
 
-def describe_os_error(error: OSError) -> str:
+def _describe(error: OSError) -> str:
     if error.filename and error.strerror:
         return f"{error.filename}: {error.strerror}"
     return error.strerror or str(error)
@@ -62,7 +62,7 @@ class _Version(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
         from importlib.metadata import version
 
-        print(f"streamguard {version('llm-streamguard')}")
+        print(f"streamguard {version('llm-streamguard')}", flush=True)
         parser.exit()
 
 
