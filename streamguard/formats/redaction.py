@@ -62,7 +62,8 @@ def _rewrite(format: Format, body: bytes, changes: _Changes) -> bytes:
             _spread(pieces, [(start - offset, end - offset, new) for start, end, new in spans])
     for channel, pieces in trace.json_texts:
         _spread(pieces, _json_changes(mend("".join(pieces)), channel, changes))
-    rebuilder, parts, position = _Rebuilder(trace, changes), [], 0
+    rebuilder, position = _Rebuilder(trace, changes), 0
+    parts: list[bytes] = []
     for event in trace.events:
         payload = rebuilder.rebuild(event.payload)
         if reader.framing and (written := jsonio.dumps(payload)) != jsonio.dumps(event.payload):
@@ -84,7 +85,8 @@ def _merged(text: str, spans: Iterable[tuple[int, int]]) -> list[_Change]:
 
 def _apply(text: str, changes: Iterable[_Change], offset: int = 0) -> str:
     """Change the part of a string that begins at `offset`. New text goes where its span starts."""
-    parts, position = [], 0
+    parts: list[str] = []
+    position = 0
     for start, end, new in changes:
         if start - offset >= len(text):
             break

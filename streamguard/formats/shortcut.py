@@ -142,7 +142,8 @@ def _only_at_top(key: bytes, unit: bytes, top_level: dict[str, Any]) -> bool:
 def _compile(shapes: tuple[Shape, ...], margins: tuple[int, int]) -> re.Pattern[bytes]:
     alternatives, groups = [], 0
     for shape in shapes:
-        source, numbers = b"", {}
+        source = b""
+        numbers: dict[int, int] = {}
         for item in shape:
             if isinstance(item, bytes):
                 source += re.escape(item)
