@@ -3,6 +3,7 @@
 import json
 import random
 import re
+import string
 from collections.abc import Iterator
 from typing import Any
 
@@ -80,7 +81,13 @@ def _usage(count: int) -> dict[str, int]:
 
 
 def events(kind: str, count: int, usage: bool = True) -> list[bytes]:
-    chunks = [{"choices": [choice]} for choice in choices(kind, count)]
+    chance = random.Random(count)
+
+    def filler() -> str:
+        """OpenAI pads each chunk at random, so no two differ only in their text."""
+        return "".join(chance.choices(string.ascii_letters, k=chance.randrange(16)))
+
+    chunks = [{"choices": [choice], "obfuscation": filler()} for choice in choices(kind, count)]
     if usage:
         chunks.append({"choices": [], "usage": _usage(count)})
     payloads = [_json(object="chat.completion.chunk", **chunk) for chunk in chunks]

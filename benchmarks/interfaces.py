@@ -97,26 +97,17 @@ async def redaction(url: str, quick: bool) -> AsyncIterator[Row]:
         yield ratio(f"Redacting one address, SDK, {size:,} chunks", times, "redacted", "bare")
 
 
-async def tools(quick: bool) -> AsyncIterator[Row]:
-    guard, arguments = Guard(tools=["refund"]), {"order": "A-1042", "amount": 25}
-
-    async def refund(context: object = None) -> dict[str, str]:
+async def decorated_tool(quick: bool) -> AsyncIterator[Row]:
+    async def refund(order: str, amount: int) -> dict[str, str]:
         return {"status": "refunded"}
 
-    @guard.tool
-    async def decorated(order: str, amount: int) -> dict[str, str]:
-        return {"status": "refunded"}
-
-    async with guard.run("benchmark") as run:
-        calls = {
-            "run.tool": partial(run.tool, "refund", arguments, refund),
-            "@guard.tool": partial(decorated, **arguments),
-            "bare": refund,
-        }
+    guard = Guard()
+    functions = {"governed": guard.tool(refund), "bare": refund}
+    calls = {name: partial(function, "A-1042", 25) for name, function in functions.items()}
+    async with guard.run("benchmark"):
         times = await acompare(calls, quick)
-    for name in ("run.tool", "@guard.tool"):
-        added = (times[name] - times["bare"]) * 1e6
-        yield Row(f"An allowed call of {name}, no store, added", added, "µs", at_most=100)
+    added = (times["governed"] - times["bare"]) * 1e6
+    yield Row("An allowed call of a @guard.tool, no store, added", added, "µs", at_most=100)
 
 
 async def run(quick: bool) -> AsyncIterator[Row]:
@@ -125,7 +116,7 @@ async def run(quick: bool) -> AsyncIterator[Row]:
             raw_clients(url, quick),
             iterables(url, quick),
             redaction(url, quick),
-            tools(quick),
+            decorated_tool(quick),
         )
         for part in parts:
             async for row in part:
