@@ -30,7 +30,7 @@ def hash_of(entry: str) -> str:
 
 
 def look_up_columns(record: Evidence) -> tuple[str, str, str, str]:
-    return key(record.id), key(record.task_id), key(record.kind), key(record.verdict)
+    return key(record.id), key(record.task_id), record.kind, record.verdict
 
 
 def prepare(record: Evidence) -> Prepared:

@@ -1,7 +1,8 @@
 """An operation on its way to the store's thread, and its outcome on the way back."""
 
 import asyncio
-from collections import defaultdict
+import queue
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Sequence
 from concurrent import futures
 from contextlib import suppress
@@ -36,6 +37,48 @@ def one_by_one(db: Database, queries: list[Callable[[Database], Any]]) -> list[A
         except ReviewError as error:
             outcomes.append(error.copy())
     return outcomes
+
+
+class Inbox:
+    """Jobs for the store's thread. An asyncio loop wakes it only after running every task that
+    is ready, so their jobs make one large group instead of many small ones."""
+
+    def __init__(self) -> None:
+        self._jobs: deque[Job] = deque()
+        self._bell: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._will_ring: asyncio.AbstractEventLoop | None = None
+
+    def put(self, job: Job) -> None:
+        self._jobs.append(job)
+        loop = job.reply.get_loop() if isinstance(job.reply, asyncio.Future) else _asyncio_loop()
+        if loop is None:
+            self.ring()
+        elif loop is not self._will_ring:
+            self._will_ring = loop
+            loop.call_soon(self.ring)
+
+    def ring(self) -> None:
+        """Safe in a finalizer."""
+        self._will_ring = None
+        self._bell.put(None)
+
+    def wait(self, seconds: float) -> None:
+        with suppress(queue.Empty):
+            self._bell.get(timeout=max(seconds, 0))
+            for _ in range(self._bell.qsize()):
+                self._bell.get_nowait()
+
+    def take(self) -> list[Job]:
+        return drain(self._jobs)
+
+
+def drain(jobs: deque[Job]) -> list[Job]:
+    """Take what is there now, while other threads add and take."""
+    taken = []
+    with suppress(IndexError):
+        for _ in range(len(jobs)):
+            taken.append(jobs.popleft())
+    return taken
 
 
 async def outcome_of(job: Job, submit: Callable[[Job], None]) -> Any:

@@ -190,7 +190,12 @@ class DurableLedger:
                 account.add(Usage(tool_calls=count))
             return fits
 
-        return await self._do(task_id, add)
+        if cap is not None:
+            return await self._do(task_id, add)
+        # The answer is known, so this need not cost a commit of its own. It is written no later
+        # than the call's evidence, which the gate does wait for.
+        self._session.submit(Job(_apply_steps, _Step(task_id, add), insists=True))
+        return True
 
     async def clear(self, task_id: str) -> None:
         await self._do(task_id, Account.clear)

@@ -6,7 +6,6 @@ sweeps. A second thread only watches, and answers the callers when the first one
 
 import atexit
 import os
-import queue
 import threading
 import weakref
 from collections import deque
@@ -20,7 +19,7 @@ from ..core.errors import ConfigError
 from . import rules
 from .database import Database
 from .groups import Committer, into_groups
-from .jobs import Job, fail, one_by_one, outcome_of
+from .jobs import Inbox, Job, drain, fail, one_by_one, outcome_of
 
 T = TypeVar("T")
 
@@ -48,7 +47,7 @@ class Worker:
             _workers.add(self)
 
     def start_in_this_process(self) -> None:
-        self._queue: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
+        self._inbox = Inbox()
         self._backlog: deque[Job] = deque(maxlen=_MAX_BACKLOG)
         self._unstarted = [self._serve, self._watch]
         self._ended = threading.Event()
@@ -58,7 +57,7 @@ class Worker:
 
     def submit(self, job: Job) -> None:
         if not self._closed:
-            self._queue.put(job)
+            self._inbox.put(job)
             if self._unstarted:
                 self._start(job)
         if self._closed:
@@ -66,7 +65,8 @@ class Worker:
 
     def _start(self, first: Job) -> None:
         with suppress(IndexError):
-            while target := self._unstarted.pop():  # Atomic, so each starts only once.
+            while True:
+                target = self._unstarted.pop()  # Atomic, so each starts only once.
                 try:
                     threading.Thread(target=target, name="streamguard-store", daemon=True).start()
                 except RuntimeError:
@@ -77,7 +77,7 @@ class Worker:
     def stop(self) -> None:
         """Let the threads end once the queue is empty. Safe in a finalizer."""
         self._closed = True
-        self._queue.put(None)
+        self._inbox.ring()
 
     def close(self) -> None:
         self.stop()
@@ -85,39 +85,21 @@ class Worker:
             self._ended.wait(2 * HUNG_SECONDS)
 
     def _serve(self) -> None:
+        upkeep_at, last = monotonic() + rules.LEASE_SECONDS / 4, False
         try:
-            # The first upkeep comes at once: a short-lived process should sweep too.
-            self._serve_once(0, with_upkeep=False)
-            upkeep_at = 0.0
-            while True:
-                due = monotonic() >= upkeep_at
-                if due:
+            while not last:
+                self._inbox.wait(0 if self._closed else upkeep_at - monotonic())
+                last, upkeep = self._closed, []
+                if last or monotonic() >= upkeep_at:  # A short-lived process sweeps as it ends.
                     upkeep_at = monotonic() + rules.LEASE_SECONDS / 4
-                if not self._serve_once(0 if due else upkeep_at - monotonic(), with_upkeep=due):
-                    break
+                    upkeep = list(self._upkeep.due())
+                self._commit(upkeep + drain(self._backlog) + self._inbox.take())
         finally:
             self._closed = True
-            fail(self._take(0), "the store is closed")
+            fail(self._inbox.take(), "the store is closed")
             with self._connection_lock:
                 self._db.close()
             self._ended.set()
-
-    def _serve_once(self, wait: float, *, with_upkeep: bool) -> bool:
-        last = self._closed
-        jobs = self._take(0 if last else wait)
-        earlier = [self._backlog.popleft() for _ in range(len(self._backlog))]
-        self._commit([*(self._upkeep.due() if with_upkeep else ()), *earlier, *jobs])
-        return not last
-
-    def _take(self, wait: float) -> list[Job]:
-        taken = []
-        try:
-            taken.append(self._queue.get(timeout=max(wait, 0)))
-            for _ in range(self._queue.qsize()):
-                taken.append(self._queue.get_nowait())
-        except queue.Empty:
-            pass
-        return [job for job in taken if job]
 
     def _commit(self, jobs: list[Job]) -> None:
         groups = into_groups(jobs)
@@ -143,7 +125,7 @@ class Worker:
         if running and monotonic() - running[0] > HUNG_SECONDS:
             cause = f"{self._db.name} did not answer in {HUNG_SECONDS:g} s"
             self._committer.interrupted = True
-            waiting = self._take(0)
+            waiting = self._inbox.take()
             self._backlog.extend(_insisting(waiting))
             fail(running[1] + waiting, cause)
             self._db.interrupt()

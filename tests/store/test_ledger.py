@@ -93,6 +93,7 @@ def test_racing_threads_lose_nothing_and_pass_no_cap(store):
     assert drive(store.ledger.totals("sum")).total_tokens == 200
     assert drive(store.ledger.count_tool_calls("a", 1, 41))
     assert drive(store.ledger.count_tool_calls("a", 1, None))
+    assert drive(store.ledger.totals("a")).tool_calls == 42
 
 
 async def test_a_write_takes_effect_though_its_task_is_cancelled(store):

@@ -145,7 +145,7 @@ def on_disk(folder):
 
 
 async def test_deleted_output_leaves_the_files(sqlite_url, opened, tmp_path):
-    store, bystander, rng = opened(sqlite_url), opened(sqlite_url), random.Random(6)
+    store, bystander, rng = opened(sqlite_url), opened(sqlite_url), random.Random(2)
     await bystander.ping()
     held = []
     for number in range(500):  # Enough small rows that SQLite moves some between pages.
