@@ -1,6 +1,7 @@
 """What the tests of the gate and its adapters share."""
 
 import gc
+import ssl
 import traceback
 
 import anthropic
@@ -35,12 +36,22 @@ class Recorder:
         return self._decide(event)
 
 
+TLS = ssl.create_default_context()
+
+
+def _http_client(sdk, sync):
+    """Unlike the SDK's own, it is quick to build and does not close itself in a later test."""
+    return (sdk.DefaultHttpxClient if sync else sdk.DefaultAsyncHttpxClient)(verify=TLS)
+
+
 def openai_client(provider, sync=False, **options):
+    options.setdefault("http_client", _http_client(openai, sync))
     kind = openai.OpenAI if sync else openai.AsyncOpenAI
     return kind(base_url=provider.url + "/v1", api_key="test", **options)
 
 
 def anthropic_client(provider, sync=False, **options):
+    options.setdefault("http_client", _http_client(anthropic, sync))
     kind = anthropic.Anthropic if sync else anthropic.AsyncAnthropic
     return kind(base_url=provider.url, api_key="test", **options)
 

@@ -20,6 +20,7 @@ def govern_function(
     gate: Gate, function: Callable[..., Any], name: str, options: ToolOptions
 ) -> Callable[..., Any]:
     gate.declare(name)
+    gate.tool_options[name] = options
     parameters = _Parameters(function)
 
     async def call(*args: Any, **kwargs: Any) -> Any:

@@ -116,7 +116,7 @@ class _SourceUpstream:
     @property
     def sent(self) -> bool:
         """A governed call that the source makes, or reads, has been counted already."""
-        return self._started and all(gate is not self._gate for gate, _ in self.governed_inside)
+        return self._started and all(gate != self._gate for gate, _ in self.governed_inside)
 
     def is_governed(self, stream: Any) -> bool:
         response = getattr(stream, "response", None) or getattr(stream, "_response", None)
@@ -208,7 +208,7 @@ class _SourceUpstream:
         released = {
             text
             for gate, output in self.governed_inside
-            if gate is self._gate and output
+            if gate == self._gate and output
             for text in _texts(output)
         }
         if self._format is None:

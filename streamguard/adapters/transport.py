@@ -12,6 +12,8 @@ from functools import cache
 from types import ModuleType
 from typing import Any
 
+import anyio.lowlevel
+
 from ..core import waiting
 from ..core.context import RunState
 from ..core.errors import ConfigError, IncompleteOutput, StreamGuardError
@@ -220,8 +222,10 @@ class _Body:
         self.written = True
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
-        yield self._body
+        # From here the write comes before any other wait, so a later cancel is too late.
+        await anyio.lowlevel.checkpoint_if_cancelled()
         self.written = True
+        yield self._body
 
 
 class _Replay:

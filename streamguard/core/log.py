@@ -2,7 +2,6 @@
 
 import logging
 import sys
-from functools import cache
 from typing import Any, Literal
 
 Level = Literal["debug", "info", "warning", "error"]
@@ -21,17 +20,10 @@ def log(level: Level, event: str, **fields: Any) -> None:
     if _structlog_is_configured():
         getattr(sys.modules["structlog"].get_logger("streamguard"), level)(event, **fields)
     elif _standard.isEnabledFor(_LEVELS[level]):
-        getattr(_standard_logger(), level)(event, **fields)
+        pairs = " ".join(f"{name}={value!r}" for name, value in fields.items())
+        _standard.log(_LEVELS[level], "%s %s", event, pairs)
 
 
 def _structlog_is_configured() -> bool:
     is_configured = getattr(sys.modules.get("structlog"), "is_configured", None)
     return is_configured is not None and bool(is_configured())
-
-
-@cache
-def _standard_logger() -> Any:
-    import structlog
-
-    render = structlog.processors.KeyValueRenderer(key_order=["event"])
-    return structlog.wrap_logger(_standard, processors=[render]).bind()

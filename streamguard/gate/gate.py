@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from fnmatch import translate
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from ..core import log, waiting
 from ..core.context import RunState, current_run, new_id
@@ -62,6 +62,8 @@ class Gate:
         self.pool = HoldPool(limits.max_total_hold_bytes)
         self.observers: list[Callable[[Evidence], None]] = []
         """Called with every decision's record, for metrics."""
+        self.tool_options: dict[str, Any] = {}
+        """The options of each function under `@guard.tool`, for a framework that calls it."""
         self._tool_names = set(tools)
         self._tool_globs = [re.compile(translate(glob)) for glob in self._tool_names]
         self._default_task: str | None = None

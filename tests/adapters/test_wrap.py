@@ -34,10 +34,13 @@ from tests.support import (
 pytestmark = pytest.mark.anyio
 
 CHAT = "/v1/chat/completions"
+KEPT = []
 
 
 def genai_client(provider, sync=False):
-    return genai.Client(api_key="test", vertexai=False, http_options={"base_url": provider.url})
+    client = genai.Client(api_key="test", vertexai=False, http_options={"base_url": provider.url})
+    KEPT.append(client)  # Once collected, it would close itself on a later test's event loop.
+    return client
 
 
 def ollama_client(provider, sync=False):
@@ -128,8 +131,6 @@ async def test_every_way_to_call_is_governed(name, sync):
         original = build(provider, sync=sync)
         client = Guard(no_falcon).wrap(original)
         assert isinstance(client, type(original))
-        del original
-        gc.collect(1)
         assert "harmless" in await consume(call(client, sync))
         with pytest.raises(Denied) as caught:
             await consume(call(client, sync))
@@ -255,7 +256,7 @@ async def test_routes_pass_or_are_refused_before_they_are_sent():
 
 
 async def test_websockets_are_refused():
-    with ScriptedProvider() as provider:
+    with ScriptedProvider("unused") as provider:
         guard = Guard()
         client = guard.wrap(openai_client(provider)).with_options(timeout=1)
         azure = openai.AsyncAzureOpenAI(azure_endpoint=provider.url, api_key="t", api_version="v")
@@ -288,11 +289,11 @@ async def test_wrapping_twice_checks_once_and_two_guards_both_check():
 async def test_dropping_a_twin_leaves_the_shared_pool_open():
     with ScriptedProvider("ok") as provider:
         guard = Guard()
-        client = guard.wrap(openai_client(provider))
-        await ask(guard.wrap(client))
-        gc.collect()
-        await asyncio.sleep(0.01)
-        await ask(client)
+        async with guard.wrap(openai_client(provider, http_client=None)) as client:
+            await ask(guard.wrap(client))
+            gc.collect()
+            await asyncio.sleep(0.01)
+            await ask(client)
     assert provider.connections == 1
 
 

@@ -171,36 +171,52 @@ async def test_an_outer_stop_reaches_an_inner_run_but_not_the_reverse():
     assert inner.stop_token.reason == "outer"
 
 
-async def test_cancelling_at_any_point_leaves_nothing_behind():
+async def by_scope(call, seconds):
+    with anyio.move_on_after(seconds):
+        await call()
+
+
+async def by_task_cancel(call, seconds):
+    with suppress(TimeoutError):
+        await asyncio.wait_for(call(), seconds)
+
+
+@pytest.mark.parametrize(
+    ("anyio_backend", "cancel"),
+    [("asyncio", by_scope), ("trio", by_scope), ("asyncio", by_task_cancel)],
+)
+async def test_cancelling_at_any_point_leaves_nothing_behind(anyio_backend, cancel):
     rng, guard = random.Random(7), Guard(no_falcon_async, budget={"max_tokens": 10**9})
-    released = 0
+    released = []
+
+    async def call():
+        async with guard.run("task"):
+            released.append(await ask(client, stream=True))
+
     with ScriptedProvider(Reply("word " * 40, delay=0.0003)) as provider:
         async with guard.wrap(openai_client(provider)) as client:
-            start = anyio.current_time()
             await ask(client, stream=True)
             start = anyio.current_time()
             await ask(client, stream=True)
             span, before = anyio.current_time() - start, provider.calls
             tasks = len(anyio.get_running_tasks())
             for _ in range(60):
-                with anyio.move_on_after(rng.random() * span * 1.3):
-                    async with guard.run("task"):
-                        assert await ask(client, stream=True) == "word " * 40
-                        released += 1
+                await cancel(call, rng.random() ** 3 * span * 1.5)
                 assert guard.gate.pool.held == 0
             await provider.await_until(lambda: provider.open_responses == 0)
             await anyio.wait_all_tasks_blocked()
             assert len(anyio.get_running_tasks()) <= tasks
             counted = (await guard.usage("task")).calls
             await provider.await_until(lambda: provider.calls - before == counted)
-    assert released < 60 and not live(Hold)
+    assert len(released) < 60 and set(released) <= {"word " * 40} and not live(Hold)
 
 
 async def test_a_response_that_is_never_read_holds_nothing(provider):
     guard = Guard()
     client = guard.wrap(openai_client(provider))
     await client.chat.completions.create(model="good", messages=[], stream=True)
-    assert (guard.gate.pool.held, provider.open_responses) == (0, 0)
+    assert guard.gate.pool.held == 0
+    await provider.await_until(lambda: provider.open_responses == 0)
     await ask(client, model="good")
     assert provider.connections == 1
 

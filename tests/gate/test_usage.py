@@ -58,7 +58,7 @@ async def test_an_error_about_something_else_is_not_sent_again():
 
 
 async def test_a_call_that_never_left_is_not_counted():
-    with ScriptedProvider() as provider:
+    with ScriptedProvider("unused") as provider:
         client = openai_client(provider, max_retries=0)
     guard = Guard(budget={"max_tokens": 50})
     async with guard.run() as run:
