@@ -90,9 +90,14 @@ class Condition:
         _check_names(names, functions, code)
         self._variables = {name: _VARIABLES[name] for name in names}
         self._helpers = {name: HELPERS[name] for name in functions & HELPERS.keys()}
-        self.reads_call = not names.isdisjoint(("args", "tool"))
+        self.reads_call = not names.isdisjoint(("args", "tool", "industry"))
         self.reads_response = not names.isdisjoint(("model", "usage"))
         self.reads_facts = not names.isdisjoint(("facts", "industry"))
+        if self.reads_response and "industry" in names:
+            raise ConfigError(
+                "`when` could never see both: model and usage come with a response, and industry "
+                "with a tool's execution. Use facts or task_usage in their place."
+            )
         if not names and self._evaluate({}) is not True:
             raise ConfigError("`when` is never true, so the rule could never fire")
         self._check_patterns()

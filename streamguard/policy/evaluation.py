@@ -70,6 +70,8 @@ class Evaluation:
                 holds = rule.when.holds(self._event, part.call) if rule.when else True
                 if holds is not False:
                     (sure if holds else doubtful).append(part)
+            elif part.call and part.call.declared and not rule.when and self._event.tool is None:
+                self._choose(rule, [part] if rule.covers_tool(part.call.name) else [], skip)
         try:
             if sure:
                 yield Outcome(rule, self._findings(rule, sure, skip))
@@ -101,16 +103,21 @@ class Evaluation:
     def _findings(self, rule: Rule, parts: list[_Part], skip: frozenset[int]) -> list[Finding]:
         if not rule.matchers:
             return [_whole(rule, part) for part in parts]
-        strings, channels = self._strings, rule.channels
-        indexes = [i for part in parts for i in part.indexes if strings[i][0] in channels]
-        chosen = tuple(i for i in indexes if i not in skip) if skip else tuple(indexes)
-        if rule.matchers[0].name == "secrets":
-            self._searched_for_secrets.update(chosen)
+        strings, chosen = self._strings, self._choose(rule, parts, skip)
         return [
             Finding(rule.id, rule.action, strings[index][0], index, span, matcher.name)
             for matcher in (rule.matchers if chosen else ())
             for index, span in self._matches(rule, matcher, chosen)
         ]
+
+    def _choose(self, rule: Rule, parts: list[_Part], skip: frozenset[int]) -> tuple[int, ...]:
+        """The strings that the rule searches, now or when their tool is about to run."""
+        strings, channels = self._strings, rule.channels
+        indexes = [i for part in parts for i in part.indexes if strings[i][0] in channels]
+        chosen = tuple(i for i in indexes if i not in skip) if skip else tuple(indexes)
+        if rule.matchers and rule.matchers[0].name == "secrets":
+            self._searched_for_secrets.update(chosen)
+        return chosen
 
     def _matches(
         self, rule: Rule, matcher: Matcher, indexes: tuple[int, ...]

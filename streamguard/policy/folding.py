@@ -1,9 +1,11 @@
 """Undo what hides text from a pattern: JSON escapes, invisible characters, compatibility forms."""
 
+import heapq
 import re
 import unicodedata
 from bisect import bisect_right
-from functools import cache, cached_property, lru_cache
+from collections.abc import Iterator
+from functools import cache, lru_cache
 
 Span = tuple[int, int]
 
@@ -11,7 +13,7 @@ DISGUISES = (
     "\u00a0\u00a8\u00aa\u00ad\u00af\u00b2-\u00b5\u00b8-\u00ba\u00bc-\u00be\u0132\u0133\u013f\u0140"
     "\u0149\u017f\u01c4-\u01cc\u01f1-\u01f3\u02b0-\u02e4\u0340-\u034f\u0374-\u037e\u0384-\u0385"
     "\u0387\u03d0-\u03f9\u0587\u0600-\u0605\u061c\u0660-\u0669\u0675-\u0678\u06dd\u06f0-\u06f9"
-    "\u070f\u0890\u0891\u08e2\u0958-\u095f\u0966-\u096f\u09dc-\u09df\u0a33\u0a36\u0a59-\u0a5e"
+    "\u070f\u0890\u0891\u08e2\u0958-\u095f\u0966-\u096f\u09dc-\u09ef\u0a33\u0a36\u0a59-\u0a5e"
     "\u0b5c\u0b5d\u0e33\u0eb3\u0edc\u0edd\u0f0c\u0f43-\u0fb9\u10fc\u115f\u1160\u17b4\u17b5"
     "\u180b-\u180f\u1d2c-\u1dbf\u1e9a\u1e9b\u1f71-\u2013\u2017\u2024-\u2189\u2212\u222c-\u2230"
     "\u2329\u232a\u2460-\u24ea\u2a0c\u2a74-\u2a76\u2adc\u2c7c\u2c7d\u2d6f\u2e9f-\u3000"
@@ -24,16 +26,28 @@ _BLANKS = "\u034f\u115f\u1160\u17b4\u17b5\u3164\uffa0"
 _HYPHENS = "\u2010\u2011\u2012\u2013\u2212"
 _CONTROLS = {"n": "\n", "r": "\r", "t": "\t", "b": "\b", "f": "\f", '"': '"', "/": "/"}
 # Each level of JSON inside JSON doubles the backslashes.
-_ESCAPE = (
-    r'\\{0,7}(?:[nrtbf"/]|u[dD][89abAB][0-9a-fA-F]{2}\\{1,8}u[dD][c-fC-F][0-9a-fA-F]{2}'
+_ESCAPE = re.compile(
+    r'\\\\{0,7}(?:[nrtbf"/]|u[dD][89abAB][0-9a-fA-F]{2}\\{1,8}u[dD][c-fC-F][0-9a-fA-F]{2}'
     r"|u[0-9a-fA-F]{4})"
 )
+_ASCII = bytes(range(128))
+_FEW = 12
 
 
 @cache
-def _disguise(ascii_only: bool) -> re.Pattern[str]:
-    # Either way it opens with a literal or a class, which `re` can skip to quickly.
-    return re.compile(rf"\\{_ESCAPE}" if ascii_only else rf"[\\{DISGUISES}](?:(?<=\\){_ESCAPE})?")
+def _any_disguise() -> re.Pattern[str]:
+    return re.compile(f"[{DISGUISES}]")
+
+
+def _disguises(text: str) -> Iterator[Span]:
+    """Where each escape and each character that may fold stands, in order."""
+    patterns = [_ESCAPE] if "\\" in text else []
+    if not text.isascii():
+        # Most text has a few kinds, and `re` skips to a literal ten times as fast as to a class.
+        rest = text.encode("utf-8", "surrogatepass").translate(None, _ASCII)
+        present = set(_any_disguise().findall(rest.decode("utf-8", "surrogatepass")))
+        patterns += map(re.compile, present) if len(present) <= _FEW else [_any_disguise()]
+    return heapq.merge(*(map(re.Match.span, pattern.finditer(text)) for pattern in patterns))
 
 
 @lru_cache(maxsize=4096)
@@ -60,37 +74,29 @@ class Folded:
     """`text` with its disguises undone, and the way back to positions in the original."""
 
     def __init__(self, original: str) -> None:
-        self._original = original
-        self._pattern = _disguise(original.isascii())
-        self._met: set[str] = set()
+        self.text = original
+        self.joins_words = False
+        """Folding may have glued a word to its neighbour, as in "x²" or across a joiner."""
         self._resized: list[tuple[int, int, int]] = []
-        plain = original.isascii() and "\\" not in original
-        self.text = original if plain else self._pattern.sub(self._replace, original)
+        """The start, end and new length of each piece whose length changed."""
+        self._starts: list[int] = []
+        """Where each of those begins in the folded text."""
+        if not original.isascii() or "\\" in original:
+            self.text = "".join(list(self._pieces(original)))
 
-    def _replace(self, match: re.Match[str]) -> str:
-        disguised = match[0]
-        self._met.add(disguised)
-        plain = _plain(disguised)
-        if len(plain) != len(disguised):
-            self._resized.append((*match.span(), len(plain)))
-        return plain
-
-    @property
-    def joins_words(self) -> bool:
-        """Whether folding may have glued a word to its neighbour, as in "x²" or across a joiner."""
-        return any(
-            _plain(each) != each and (_plain(each) or "a").isalnum() and len(each) == 1
-            for each in self._met
-        )
-
-    @cached_property
-    def _starts(self) -> list[int]:
-        """Where each resized piece begins in the folded text."""
-        starts, shift = [], 0
-        for start, end, length in self._resized:
-            starts.append(start + shift)
-            shift += length - (end - start)
-        return starts
+    def _pieces(self, original: str) -> Iterator[str]:
+        copied = shift = 0
+        for start, end in _disguises(original):
+            plain = _plain(original[start:end])
+            if end - start == 1 and (plain.isalnum() or not plain):
+                self.joins_words |= plain != original[start]
+            if len(plain) != end - start:
+                self._resized.append((start, end, len(plain)))
+                self._starts.append(start + shift)
+                shift += len(plain) - (end - start)
+            yield original[copied:start] + plain
+            copied = end
+        yield original[copied:]
 
     def original_span(self, span: Span) -> Span:
         if not self._resized:

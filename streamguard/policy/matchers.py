@@ -47,11 +47,14 @@ class Detector:
 class _Search:
     """Searches both spellings: folding reveals some matches, and hides one in `C:\\night`."""
 
+    alone: bool
+
     def spans(self, text: Text) -> Iterator[Span]:
-        yield from text.written.characters(self._byte_spans(text.written))
-        if text.folded is not text.written:
-            found = text.folded.characters(self._byte_spans(text.folded))
-            yield from map(text.folding.original_span, found)
+        found = text.folded.characters(self._byte_spans(text.folded))
+        yield from map(text.folding.original_span, found)
+        # Literals are folded too, so only an escape can hide one.
+        if text.folded is not text.written and (self.alone or "\\" in text.written.text):
+            yield from text.written.characters(self._byte_spans(text.written))
 
     def _byte_spans(self, view: View) -> Iterator[Span]:
         raise NotImplementedError

@@ -15,7 +15,8 @@ T = TypeVar("T")
 SEPARATOR = "\0"
 """Stands between an event's strings, so that one pass searches them all."""
 
-_TURN_SECONDS = 0.001
+_TURN_SECONDS = 0.003
+_ZEROES = bytes.maketrans(b"123456789", b"0" * 9)
 
 
 def options(*, ignore_case: bool = False, longest: bool = False) -> Any:
@@ -38,6 +39,11 @@ class View:
         self.text = text
         self.ascii = text.encode("ascii", "replace")
         """One byte a character, so offsets carry over. Any other character is a "?"."""
+
+    @cached_property
+    def zeroed(self) -> bytes:
+        """`ascii` with each digit a "0": RE2 skips to a literal far faster than to a class."""
+        return self.ascii.translate(_ZEROES)
 
     @property
     def utf8(self) -> bytes:
@@ -72,7 +78,7 @@ class Text:
 
 
 def taking_turns(items: Iterable[T]) -> Iterator[T]:
-    """Sleep for an instant each millisecond, so that an event loop's thread can take the GIL.
+    """Sleep for an instant now and then, so that an event loop's thread can take the GIL.
 
     RE2 drops and retakes it so often that a waiting thread never gets to demand it.
     """
@@ -85,7 +91,7 @@ def taking_turns(items: Iterable[T]) -> Iterator[T]:
 
 
 class Pattern:
-    """A detector's pattern over `View.ascii`, compiled when it is first used."""
+    """A detector's pattern over `View.ascii` or `View.zeroed`, compiled when it is first used."""
 
     def __init__(self, source: str) -> None:
         self.source = source
@@ -94,8 +100,8 @@ class Pattern:
     def _compiled(self) -> Any:
         return re2.compile(self.source.encode(), options())
 
-    def spans(self, view: View, group: int = 0) -> Iterator[Span]:
-        for match in taking_turns(self._compiled.finditer(view.ascii)):
+    def spans(self, data: bytes, group: int = 0) -> Iterator[Span]:
+        for match in taking_turns(self._compiled.finditer(data)):
             yield match.span(group)
 
 

@@ -7,7 +7,7 @@ from ..folding import Span
 from ..search import Pattern, View, taking_turns
 from .context import before, stands_alone
 
-_DIGITS = Pattern(r"\d{4}(?:(?:[ .-]| - |  )?\d){8,}")
+_DIGITS = Pattern(r"0000(?:(?:[ .-]| - |  )?0){8,}")
 _NUMBER = re.compile(r"\d+(?:[.-]\d+)*")
 _PRINTED = re.compile(r"\d+|\d{4}([.-])(?:\d{3,6}\1){1,3}\d{1,7}")
 
@@ -25,8 +25,10 @@ _ISSUED = re.compile(
 # The whole of Maestro's range is too much of all numbers to count without a word of support.
 _MAYBE_ISSUED = re.compile(r"(?:5[06-9]|6\d)\d{10,17}|[14]\d{14,17}")
 _CARD_WORD = re.compile(r"(?i)\b(?:card|cc|maestro|visa|credit|debit|karte|carte|tarjeta)")
-# A hex dump, the account in a cloud resource's name, or a term in a formula.
-_AMID_OTHER_DATA = re.compile(r"(?=.*[A-F])[\dA-F]{4}\s\|\s[\dA-F]{4}|[\d:]:\|:[a-z]|\|\*[a-z(]")
+# A hex dump, the account in a cloud resource's name, a term in a formula or a phone number.
+_AMID_OTHER_DATA = re.compile(
+    r"^(?=.*[A-F])[\dA-F]{4}\s\|\s[\dA-F]{4}|[\d:]:\|:[a-z]|\|\*[a-z(]|\+\|"
+)
 _DOUBLED = str.maketrans("0123456789", "0246813579")
 _LONGEST_FIELD = 7
 """Numbers in a row that can still be a card with its expiry date and code, and not a table."""
@@ -34,7 +36,11 @@ _LONGEST_FIELD = 7
 
 def find(view: View) -> Iterator[Span]:
     text = view.text
-    for start, end in _DIGITS.spans(view):
+    for start, end in _DIGITS.spans(view.zeroed):
+        if end - start < 20 and text[start:end].isdigit():
+            if _is_card(text[start:end], text, start) and _is_whole(text, start, end):
+                yield start, end
+            continue
         numbers = [match.span() for match in taking_turns(_NUMBER.finditer(text, start, end))]
         cards = list(_cards_among(text, numbers))
         is_table = len(numbers) > _LONGEST_FIELD and 2 * sum(b - a for a, b in cards) < end - start

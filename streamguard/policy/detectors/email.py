@@ -30,7 +30,7 @@ _IN_A_URL = re.compile(r"://[^\s/?#\0,;\"'<>()]*$")
 
 def find(view: View) -> Iterator[Span]:
     text = view.text
-    for at, _ in _AT_A_DOMAIN.spans(view):
+    for at, _ in _AT_A_DOMAIN.spans(view.ascii):
         local = _LOCAL_BACKWARDS.match(before(text, at, 128)[::-1])
         domain = local and _DOMAIN.match(text, at + 1, at + 256)
         if local and domain and _is_address(text, at - local.end(), at, domain):

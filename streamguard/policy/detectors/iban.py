@@ -30,7 +30,7 @@ _COUNTRIES = {
 }
 LENGTHS = {code: length for length, codes in _COUNTRIES.items() for code in codes.split()}
 
-_OPENING = Pattern(rf"(?i:{'|'.join(sorted(LENGTHS))}) ?\d\d[ .-]?[A-Za-z0-9]")
+_OPENING = Pattern(rf"(?i:{'|'.join(sorted(LENGTHS))}) ?\d\d")
 _AS_NUMBERS = {ord(letter): str(value) for value, letter in enumerate(ascii_uppercase, 10)}
 _GLUED = re.compile(r"(?i)(?<=[a-z0-9])(?<!iban)")
 
@@ -42,7 +42,7 @@ def _rest(length: int) -> re.Pattern[str]:
 
 def find(view: View) -> Iterator[Span]:
     text = view.text
-    for start, _ in _OPENING.spans(view):
+    for start, _ in _OPENING.spans(view.ascii):
         if _GLUED.match(text, start):
             continue
         rest = _rest(LENGTHS[text[start : start + 2].upper()]).match(text, start + 2)

@@ -8,7 +8,7 @@ from ..folding import Span
 from ..search import Pattern, View
 from .context import before
 
-_FOUR = Pattern(r"\d+(?:\.\d+){3,}")
+_FOUR = Pattern(r"00*(?:\.0+){3,}")
 _OCTET = r"(?:25[0-5]|2[0-4]\d|[01]?\d?\d)"
 _IPV4 = re.compile(rf"(?<![A-Za-z0-9]){_OCTET}(?:\.{_OCTET}){{3}}(?![A-Za-z0-9]|[-+~][a-z]+\d)")
 _VERSION_LEAD = re.compile(
@@ -23,7 +23,8 @@ _NETWORK_WORD = re.compile(
 _WELL_KNOWN = frozenset({"0.0.0.0", "1.1.1.1", "8.8.8.8", "8.8.4.4", "9.9.9.9"})
 
 _HEX = "[0-9A-Fa-f]"
-_SIX = Pattern(rf"[\w:]*(?:::|(?::{_HEX}{{1,4}}){{6}})[\w:]*(?:(?:\.\d+){{3}})?")
+_SIX = Pattern(rf":(?:\w*:)*(?::|(?:{_HEX}{{1,4}}:){{5}})[\w:]*(?:(?:\.\d+){{3}})?")
+_WORD = re.compile(r"\w*", re.ASCII)
 _LABEL = re.compile(rf"(?!{_HEX}{{1,4}}:)\w+:(?!:)|:(?!:)")
 _BYTES = re.compile(rf"{_HEX}{{2}}(?::{_HEX}{{2}}){{7}}")
 # Not `items[1::2]` or `Face::add`: an address of two groups is local, or opens as real ones do.
@@ -33,14 +34,14 @@ _SUBSCRIPT = re.compile(r"[\w\])]\[$")
 
 def find(view: View) -> Iterator[Span]:
     text = view.text
-    for start, end in _FOUR.spans(view):
+    for start, end in _FOUR.spans(view.zeroed):
         address = _IPV4.match(text, start, end + 12)
         if address and address.end() == end and not _is_version(text, start, end):
             yield start, end
-    if b":" in view.ascii:
-        for start, end in _SIX.spans(view):
-            if end - start < 100:
-                yield from _ipv6(text, start, end)
+    for colon, end in _SIX.spans(view.ascii):
+        opening = _WORD.match(before(text, colon, 32)[::-1])
+        if opening and end - colon < 100:
+            yield from _ipv6(text, colon - opening.end(), end)
 
 
 def _is_version(text: str, start: int, end: int) -> bool:

@@ -3,16 +3,19 @@
 import re
 from collections.abc import Iterator
 from functools import cache
+from string import ascii_letters
 
 from phonenumbers import COUNTRY_CODE_TO_REGION_CODE, PhoneMetadata
 
 from ..folding import Span
-from ..search import Pattern, View, taking_turns
+from ..search import Pattern, View
 from .context import before, stands_alone
 
-_RUN = Pattern(r"(?:\(?\+ ?|\()?\d(?:(?:[ ./-]| ?\(|\)[ .-]?| - )?\d){6,}")
+_RUN = Pattern(r"0(?:(?:[ ./-]| ?\(|\)[ .-]?| - )?0){6,}")
+_OPENERS = ("(+ ", "(+", "+ ", "+(", "+", "(")
 _EXTENSION = re.compile(r"(?i) ?(?:x|ext\.? ?)\d{1,6}\b")
-_NOT_DIGIT = re.compile(r"\D")
+_DIGIT = re.compile(r"\d")
+_PUNCTUATION = str.maketrans("", "", "+()./- ")
 _NORTH_AMERICAN = re.compile(
     r"(?<![\d.+-])(?:(?:\+?1|001)[ .-]?)?(?:\(\d{3}\)[ -]?\d{3}[ .-]|\d{3}([.-])\d{3}\1|"
     r"\d{3} \d{3}-)\d{4}(?!\d)"
@@ -29,9 +32,8 @@ _OTHER_NUMBER = re.compile(
     r"|\+ \d+(?:[./]\d+)*$|\d{5}-\d{4}$|00\d\d(?: \d{4})* 0\d{3}"
 )
 _PHONE_WORD = re.compile(
-    r"(?i)(?:phone|\bt[eé]l(?:[eé]fon\w*)?\b|mobile?\b|\bcell\b|\bfax|\bdial\b|whatsapp|\bsms\b"
-    r"|\b(?:call|reach|text|contact) (?:me|us|h[eim]\w|them|on|at)\b|\bcall:? $|my number)"
-    r"\D{0,24}$"
+    r"phone|whatsapp|my number|\W(?:t[eé]l(?:[eé]fon\w*)?|mobile?|cell|fax|dial|sms"
+    r"|(?:call|reach|text|contact) (?:me|us|h[eim]\w|them|on|at)|call(?=:? $))(?![a-z])"
 )
 _PHONE_LABEL = re.compile(r"(?i)[ -]\(?(?:office|fax|mobile|home|cell|work)\b")
 _LONGEST = 32
@@ -39,7 +41,11 @@ _LONGEST = 32
 
 def find(view: View) -> Iterator[Span]:
     text = view.text
-    for start, end in _RUN.spans(view):
+    for start, end in _RUN.spans(view.zeroed):
+        if start and text[start - 1] in ascii_letters and end - start <= 12:
+            continue  # The commonest candidate: a piece of a hash.
+        if text.endswith(_OPENERS, 0, start):
+            start -= next(len(each) for each in _OPENERS if text.endswith(each, 0, start))
         for first, last in _numbers(text, start, end):
             if extension := _EXTENSION.match(text, last):
                 last = extension.end()
@@ -58,14 +64,14 @@ def _numbers(text: str, start: int, end: int) -> Iterator[Span]:
         gaps = (at for at in range(min(end - 1, start + _LONGEST), start, -1) if text[at] == " ")
         if last := next((at for at in gaps if _is_phone(text, start, at)), None):
             yield start, last
-    for at in taking_turns(range(start, end, 4096)):
+    for at in range(start, end, 4096) if end - start > 12 else ():  # In slices, to share the GIL.
         for match in _NORTH_AMERICAN.finditer(text, at, min(end, at + 4096 + _LONGEST)):
             yield match.span()
 
 
 def _is_phone(text: str, start: int, end: int) -> bool:
     written = text[start:end]
-    digits = _NOT_DIGIT.sub("", written.replace("(0)", ""))
+    digits = written.replace("(0)", "").translate(_PUNCTUATION)
     if not 7 <= len(digits) <= 17:
         return False
     if _NORTH_AMERICAN.fullmatch(written):
@@ -78,8 +84,14 @@ def _is_phone(text: str, start: int, end: int) -> bool:
         return True
     if 9 <= len(digits) <= 12 and _NATIONAL.fullmatch(written):
         return True
-    named = _PHONE_WORD.search(before(text, start, 40)) or _PHONE_LABEL.match(text, end)
-    return bool(named) and len(digits) <= 15
+    return len(digits) <= 15 and _is_named(text, start, end)
+
+
+def _is_named(text: str, start: int, end: int) -> bool:
+    since_last_number = _DIGIT.split(before(text, start, 36))[-1]
+    return bool(
+        _PHONE_WORD.search(f" {since_last_number.lower()}") or _PHONE_LABEL.match(text, end)
+    )
 
 
 def _is_international(digits: str) -> bool:

@@ -17,15 +17,14 @@ _STEPS = "|".join(
     for this, following in pairwise(run)
 )
 _COUNTING = rf"(?:{_STEPS}){{3,}}.|123|abc|xyz"
-_PREDICTABLE = re.compile(
-    r"(?<![A-Za-z0-9])(?:[A-Z]?[a-z]{2,14}|[A-Z]{2,14})\d{0,4}(?![A-Za-z0-9])"
-    rf"|(?i:{_WORDS}|(.)\1{{3,}}|{_COUNTING})|[^A-Za-z0-9]"
-)
+_WHOLE_WORD = re.compile(r"-(?:[A-Z]?[a-z]{2,14}|[A-Z]{2,14})\d{0,4}(?=-)")
+_PREDICTABLE = re.compile(rf"{_WORDS}|{_COUNTING}|-|(.)\1{{3,}}")
+_ONE_SEPARATOR = str.maketrans("_+/=.~", "------")
 _PIECES = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
 
 _TEMPLATE = re.compile(r"^[$%]\w+%?$|\$[({]|[{<\[].*[}>\]]|%\(|\{\{|\*\*\*|\.\.\.")
 _PASSWORD_WORDS = re.compile(
-    rf"(?i)p[a@]ss(?:w[o0]r?d|phrase)?|pwd?|{_WORDS}|user(?:name)?|admin|root|guest|postgres(?:ql)?"
+    rf"p[a@]ss(?:w[o0]r?d|phrase)?|pwd?|{_WORDS}|user(?:name)?|admin|root|guest|postgres(?:ql)?"
     r"|mysql|mongo(?:db)?|redis|database|db|proxy|app|dev|local|demo|default|some|the|my|new|change"
     r"|strong|secure|super|hidden|masked|encoded|oauth|basic|foo|bar|baz|tiger|value|string|name"
     rf"|(.)\1{{2,}}|{_COUNTING}|[\W_]"
@@ -36,8 +35,15 @@ def is_random(value: str) -> bool:
     """Whether much is left without the words, the repeats and the counting."""
     if "EXAMPLE" in value[:48] or (len(value) <= 48 and "example" in value.lower()):
         return False  # How AWS and others mark the keys in their manuals.
-    value = value[:_JUDGED]
-    return len(_PREDICTABLE.sub("", value)) >= min(20, len(value) * 0.5)
+    enough = min(20, len(value) * 0.5)
+    return _unpredictable(value[:32]) >= enough or _unpredictable(value[:_JUDGED]) >= enough
+
+
+def _unpredictable(value: str) -> int:
+    rest = f"-{value.translate(_ONE_SEPARATOR)}-"
+    if rest.islower() or rest.isupper() or rest.istitle():  # In mixed case, a word is chance.
+        rest = _WHOLE_WORD.sub("", rest)
+    return len(_PREDICTABLE.sub("", rest.lower()))
 
 
 def is_identifier(value: str) -> bool:
@@ -57,4 +63,4 @@ def is_password(value: str, user: str = "") -> bool:
         return False
     if re.fullmatch(r"(?i)[a-z_-]*(?:password|passwd|secret|token|[_-]pass|[_-]key)", value):
         return False
-    return len(_PASSWORD_WORDS.sub("", value)) >= 3
+    return len(_PASSWORD_WORDS.sub("", value.lower())) >= 3

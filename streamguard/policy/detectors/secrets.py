@@ -79,7 +79,7 @@ _KEY_LINE = re.compile(f"{_BASE64}{{16,}}")
 
 def _tokens(view: View) -> Iterator[Span]:
     text = view.text
-    for start, end in _TOKENS.spans(view, 1):
+    for start, end in _TOKENS.spans(view.ascii, 1):
         token = text[start:end]
         prefix = _PREFIX.match(token)
         body = token[prefix.end() :] if prefix else token
@@ -100,9 +100,9 @@ def _signs_a_url(text: str, start: int) -> bool:
 
 
 def _named_values(view: View) -> Iterator[Span]:
-    for start, end in _NAMED.spans(view, 1):
+    for start, end in _NAMED.spans(view.ascii, 1):
         value = view.text[start:end]
-        if value.endswith("...") or _SAMPLE_JWT in value or value.startswith(("pk_", "sk_test_")):
+        if _is_abridged(value) or _SAMPLE_JWT in value or value.startswith(("pk_", "sk_test_")):
             continue
         value = value.rstrip(".")
         prefix = _PREFIX.match(value)
@@ -111,8 +111,15 @@ def _named_values(view: View) -> Iterator[Span]:
             yield start, start + len(value)
 
 
+def _is_abridged(value: str) -> bool:
+    """Cut short with dots, and too short to be whole: a sentence can trail off after a real key."""
+    shown, dots, _ = value.partition("...")
+    is_whole = shown.count(".") >= 2 if shown.startswith("eyJ") else len(shown) >= 32
+    return bool(dots) and not is_whole
+
+
 def _url_passwords(view: View) -> Iterator[Span]:
-    for start, end in _URL_PASSWORD.spans(view):
+    for start, end in _URL_PASSWORD.spans(view.ascii):
         user, _, password = view.text[start + 3 : end - 2].partition(":")
         is_port = re.match(r"\d{2,5}[?#,;)\]']", password) or user.startswith("[")
         if not is_port and is_password(password, user):
@@ -120,15 +127,15 @@ def _url_passwords(view: View) -> Iterator[Span]:
 
 
 def _query_passwords(view: View) -> Iterator[Span]:
-    for start, end in _QUERY_PASSWORD.spans(view, 1):
+    for start, end in _QUERY_PASSWORD.spans(view.ascii, 1):
         if is_password(view.text[start:end]):
             yield start, end
 
 
 def _private_keys(view: View) -> Iterator[Span]:
-    for start, end in _PRIVATE_KEY.spans(view):
+    for start, end in _PRIVATE_KEY.spans(view.ascii):
         material = "".join(_KEY_LINE.findall(view.text, start, min(end, start + 4096)))
-        abridged = "..." in view.text[start : end + 4]
+        abridged = "..." in view.text[start : end if view.text[end - 1] == "-" else end + 4]
         if len(material) >= (128 if abridged else 32) and is_random(material):
             yield start, end
 

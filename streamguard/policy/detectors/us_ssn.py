@@ -7,7 +7,7 @@ from ..folding import Span
 from ..search import Pattern, View
 from .context import before, stands_alone
 
-_NUMBER = Pattern(r"\d{3}(?:-\d\d-| \d\d |\.\d\d\.|\d\d)\d{4,}")
+_NUMBER = Pattern(r"000(?:-00-| 00 |\.00\.|00)0{4,}")
 _ISSUED = re.compile(r"(?!000|666|9)\d{3}\D?(?!00)\d\d\D?(?!0000)\d{4}")
 _NAMED = re.compile(r"(?i)(?<![a-z])(?:ssn|ss ?#|social[ _-]?sec|soc\.? sec|taxpayer)")
 _ANOTHER_NUMBER = re.compile(
@@ -19,7 +19,7 @@ _IN_A_ROW = re.compile(r"\d \d{3} \d\d \d{4}|.{2}\d{3} \d\d \d{4} \d", re.DOTALL
 
 def find(view: View) -> Iterator[Span]:
     text = view.text
-    for start, end in _NUMBER.spans(view):
+    for start, end in _NUMBER.spans(view.zeroed):
         if not _ISSUED.fullmatch(text, start, end) or not stands_alone(text, start, end):
             continue
         lead = before(text, start, 48)

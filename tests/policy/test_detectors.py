@@ -1,0 +1,97 @@
+import random
+import re
+import sys
+import unicodedata
+
+import pytest
+
+from benchmarks.detectors import POSITIVES, score
+from streamguard.policy import detectors, folding
+from tests.policy.support import answer, matched, rule
+
+FOUND = {
+    "email": [
+        "Write to «ann.o'neil+x@mail.example.co.uk».",
+        "'«a@b.io»', <«JOSÉ@MÜLLER.DE»>; mailto:«c@163.com»?subject=x",
+        "联系«li@example.cn»，«wu@example.cn»谢谢",
+        "line\\n«ann＠example．com»",
+        "https://example.com/?to=«ann@example.com»",
+    ],
+    "credit_card": [
+        "«4111 1111 1111 1111» 12/29 123",
+        "row 17 «5555-5555-5555-4444», «3782 822463 10005».",
+        "«4111 1111 1111 1111» «5555 5555 5555 4444»",
+        "«675964982648» «4222222222222» «6205500000000000004»",
+        "1,«4111111111111111»,2029",
+        "«４１１１\u200b １１１１\u00a0１１１１ １１１１»",
+        "«4111111111111111»²",
+    ],
+    "iban": [
+        "«DE89 3704 0044 0532 0130 00» and «gb82west12345698765432».",
+        "IBAN«NO9386011117947» NL91 «FR14-2004-1010-0505-0001-3M02-606»",
+    ],
+    "us_ssn": ["«536-22-8726», «536 22 8726», «536\u201122\u20118726»", "SSN: «536228726»"],
+    "ip_address": [
+        "«203.0.113.9»:8080, «10.0.0.0»/8, «8.8.8.8», «10.0.0.1»-«10.0.0.9».",
+        "http://[«2001:db8::1»]:80 «::1» «fe80::1»%eth0 ip:«2001:db8:0:0:1:0:0:1»:",
+        "«::ffff:c000:201»",
+        "the server at «1.2.3.4»",
+    ],
+    "phone": [
+        "«+44 (0)20 7946 0958», «(415) 555-2671 x12», «415.555.2671» or «01 42 68 53 00»",
+        "Call me at «5552671» (or «+14155552671»)",
+        "CA 94107 «415-555-2671»",
+    ],
+}
+PASSED = {
+    "email": "a@2x.png git@github.com:a/b x@self.w(1) p@1.2.beta ssh://u@h.io +@pytest.mark.a",
+    "credit_card": "4111111111111112, 1735689600000, 0.4111111111111111, a4111111111111111f, "
+    "1111111111111117, 41111111-1111-1111-8111-111111111111, arn:aws:iam::675964982648:user",
+    "iban": "DE88370400440532013000 DE8937040044053201300 XDE89370400440532013000",
+    "us_ssn": "000-22-8726, 666-22-8726, 936-22-8726, 536-00-8726, 536228726, 1536-22-8726",
+    "ip_address": "version 10.2.0.154, 256.1.1.1, 1.3.6.1.4.1, Chrome/120.0.0.0, see 4.2.1.3, "
+    "x[1::2] Face::add 12:30:45 00:1a:2b:3c:4d:5e a :: b",
+    "phone": "2027-01-02, 02.01.2027, 1735689600, 3.14159265, 02110-1301, x + 4782399900",
+}
+
+
+@pytest.mark.parametrize(("name", "marked"), [(n, it) for n in FOUND for it in FOUND[n]])
+def test_exact_spans(name, marked):
+    text = re.sub("[«»]", "", marked)
+    assert matched(rule(detect=name), text) == re.findall("«(.*?)»", marked)
+
+
+@pytest.mark.parametrize("name", PASSED)
+def test_look_alikes_pass(name):
+    assert matched(rule(detect=name), PASSED[name]) == []
+
+
+@pytest.mark.parametrize("name", detectors.NAMES)
+def test_precision_and_recall(name):
+    precision, recall = score(name, 200, seed=7)
+    assert precision >= 0.98
+    assert recall >= (0.85 if name == "phone" else 0.95)
+
+
+def test_redacting_every_finding_leaves_nothing_to_find():
+    rng, chosen = random.Random(3), rule(detect=list(detectors.NAMES), action="redact")
+    for _ in range(150):
+        values = (rng.choice(list(POSITIVES.values()))(rng) for _ in range(6))
+        text = "".join(value + rng.choice([", ", "\\n", " … ", "；", " é "]) for value in values)
+        hidden = {at for it in chosen.decide(answer(text)).findings for at in range(*it.span)}
+        rest = "".join("\1" if at in hidden else sign for at, sign in enumerate(text))
+        assert matched(chosen, re.sub("\1+", "[REDACTED]", rest)) == []
+
+
+def test_any_text_gives_spans_inside_it():
+    rng, chosen = random.Random(4), rule(detect=list(detectors.NAMES), literal="a", regex=r"\d\W")
+    pieces = [*"0147 .-:@+()/\\aun\0\ud800\u200bﬃ²٣é", "4111", "::", "DE89", "\\u0031", "\\ud83d"]
+    for _ in range(1500):
+        assert all(matched(chosen, "".join(rng.choices(pieces, k=rng.randint(1, 60)))))
+
+
+def test_every_compatibility_form_and_format_character_is_folded():
+    known = re.compile(f"[{folding.DISGUISES}]")
+    for sign in map(chr, range(sys.maxunicode + 1)):
+        if not unicodedata.is_normalized("NFKC", sign) or unicodedata.category(sign) == "Cf":
+            assert known.match(sign), hex(ord(sign))
