@@ -17,7 +17,7 @@ EXIT_INTERRUPTED = 130
 EXIT_BROKEN_PIPE = 141
 
 # Every one is imported at each start, so each keeps its heavy imports inside its `run`.
-_COMMAND_MODULES = ("demo", "check", "policy", "review", "run", "evidence", "keys")
+_COMMAND_MODULES = ("demo", "check", "policy", "serve", "review", "run", "evidence", "keys")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

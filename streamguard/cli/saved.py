@@ -17,19 +17,20 @@ from ..formats import FORMATS, Format, guess_format
 
 _STREAM_SUFFIXES = (".sse", ".ndjson", ".eventstream")
 _SUFFIXES = (*_STREAM_SUFFIXES, ".json")
+_UNKNOWN = "it is no response of a known format. Save the response's body alone, or try --format"
 _SAMPLE_BYTES = 65_536
 _ANY_FORMAT = FORMATS["openai-chat"]
 """For what every format treats alike: an HTTP error's body, and a body that is too large."""
 # As `curl -i` writes them. Redirects, proxies and "100 Continue" each add a block.
 _HTTP_HEAD = re.compile(rb"\s*HTTP/[\d.]+ (\d{3})[^\n]*\n(?:[^\r\n]++\r*+\n)*+\r*\n")
 _BETWEEN_OBJECTS = re.compile(rb"\}[ \t\r\n]*\n\{")
-_LOOKS_STREAMED = re.compile(rb"^[*<>\s]{0,8}(?:data: ?\{|event: \S+\s+data:|HTTP/\d)")
+_LOOKS_STREAMED = re.compile(rb"\s*(?:data: ?\{|event: \S+\s+data:|HTTP/\d)")
 
 
 class NotAResponse(MalformedOutput):
     code = "NOT_A_RESPONSE"
 
-    def __init__(self, message: str = "it is no response of a known format; try --format") -> None:
+    def __init__(self, message: str = _UNKNOWN) -> None:
         super().__init__(message)
 
 
@@ -71,7 +72,7 @@ def load(file: BinaryIO, name: str, limit: int, chosen: Format | None, *, siftin
             raise NotAResponse
         return Saved(status, body, chosen or guessed or _ANY_FORMAT)
     first, *more = _objects(body)
-    guessed = guess_format(first) if sifting or not chosen else chosen
+    guessed = _guess(first) if sifting or not chosen else chosen
     if guessed is None and status < 300:
         damage = _damage(name, first)
         if damage is None:
@@ -80,6 +81,12 @@ def load(file: BinaryIO, name: str, limit: int, chosen: Format | None, *, siftin
             raise MalformedOutput(damage)
     found = chosen or guessed or _ANY_FORMAT
     return Saved(status, _as_lines([first, *more], found) if more else body, found)
+
+
+def _guess(body: bytes) -> Format | None:
+    """A JSON body or a first event can be huge; anything else shows what it is early on."""
+    whole = body.lstrip().startswith((b"{", b"[")) or _LOOKS_STREAMED.match(body)
+    return guess_format(body if whole else body[:_SAMPLE_BYTES])
 
 
 def _as_utf8(data: bytes, name: str) -> bytes:
@@ -129,7 +136,7 @@ def _damage(name: str, body: bytes) -> str | None:
     """What is wrong with a body of no known format, if it seems meant for a response."""
     if not body.strip():
         return "it is empty" if name == "-" or name.endswith(_SUFFIXES) else None
-    if (name == "-" or name.endswith(".json")) and body.lstrip().startswith((b"{", b"[")):
+    if name.endswith(".json") or (name == "-" and body.lstrip().startswith((b"{", b"["))):
         try:
             json.loads(body)
         except json.JSONDecodeError as error:
