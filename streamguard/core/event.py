@@ -1,6 +1,6 @@
 """What an authorizer is shown."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, Self
 
@@ -91,27 +91,24 @@ class Event:
 
     def strings(self) -> Iterator[tuple[Channel, str]]:
         """Every non-empty `(channel, text)`, in a stable order, with tool arguments decoded."""
-        return (pair for pair in self._strings() if pair[1])
+        for channel, texts in self._texts():
+            for text in texts:
+                if text:
+                    yield channel, text
 
-    def _strings(self) -> Iterator[tuple[Channel, str]]:
+    def _texts(self) -> Iterator[tuple[Channel, Iterable[str]]]:
         if self.kind == "tool_result":
-            for text in jsonio.leaves(self.result):
-                yield "tool_result", text
+            yield "tool_result", jsonio.leaves(self.result)
             return
         output = self.output
-        for text in output.text:
-            yield "text", text
-        for text in output.reasoning:
-            yield "reasoning", text
-        for text in output.refusal:
-            yield "refusal", text
+        yield "text", output.text
+        yield "reasoning", output.reasoning
+        yield "refusal", output.refusal
         for call in [self.tool] if self.tool else output.tool_calls:
-            yield "tool_name", call.name
-            for text in jsonio.leaves(call.arguments):
-                yield "tool_arguments", text
+            yield "tool_name", [call.name]
+            yield "tool_arguments", jsonio.leaves(call.arguments)
         for texts in output.other.values():
-            for text in texts:
-                yield "other", text
+            yield "other", texts
 
     def to_bytes(self) -> bytes:
         """The event as compact JSON. Its length is what `max_event_bytes` limits."""

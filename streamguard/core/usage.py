@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from typing import Any
 
 
-@dataclass(frozen=True, slots=True)
+# Not frozen, which would make one six times dearer to build, several times in every call.
+@dataclass(slots=True, unsafe_hash=True)
 class Usage:
-    """Input includes cache reads and writes; output includes reasoning."""
+    """Input includes cache reads and writes; output includes reasoning. Do not modify it."""
 
     input_tokens: int = 0
     output_tokens: int = 0

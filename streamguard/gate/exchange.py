@@ -121,7 +121,8 @@ class _Exchange:
         # An iterable reserves nothing: a governed call inside it would wait for it for ever.
         if request.format is not None:
             worst = meter.worst_case(request.body, request.info.max_output_tokens)
-            claim = meter.priced(replace(worst, provider=provider), model)
+            worst.provider = provider
+            claim = meter.priced(worst, model)
         refusal = meter.unpriceable(claim, model)
         if refusal is None:
             self._reservation = new_id()
@@ -199,11 +200,9 @@ class _Exchange:
         if reported is None or reported.estimated:
             reported = estimate(request.body, reading.output if reading else Output(), reported)
         known = (head and head.format) or request.format
+        reported.provider = known.provider if known else None
         model = reading.model if reading else None
-        usage = replace(
-            reported, provider=known.provider if known else None, model=model or request.info.model
-        )
-        return self._gate.meter.priced(usage, request.info.model, model)
+        return self._gate.meter.priced(reported, request.info.model, model)
 
     def _event(self, output: Output, model: str | None) -> Event:
         run, request = self._run, self._request

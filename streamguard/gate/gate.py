@@ -133,8 +133,14 @@ class Gate:
         capture: bool | None = None,
     ) -> str:
         """Make the decision durable, then log it. `released` is what it lets out, if anything."""
+        decision_id = decision_id or new_id()
+        quiet = decision.verdict not in ("deny", "warn") and not decision.fail_open
+        level: log.Level = "info" if quiet else "warning"
+        logged = log.enabled(level)
+        if not (logged or self.observers or self.store.evidence):
+            return decision_id
         evidence = Evidence(
-            decision_id or new_id(),
+            decision_id,
             time.time(),
             event.task_id,
             event.kind,
@@ -162,18 +168,13 @@ class Gate:
             except StoreError:
                 if decision.verdict != "deny":  # A denial stands, and is logged, all the same.
                     raise
-        self._announce(evidence)
-        return evidence.id
-
-    def _announce(self, evidence: Evidence) -> None:
-        quiet = evidence.verdict not in ("deny", "warn") and not evidence.fail_open
-        level: log.Level = "info" if quiet else "warning"
-        if log.enabled(level):
+        if logged:
             fields = {name: getattr(evidence, name) for name in _LOGGED}
             known = {name: value for name, value in fields.items() if value}
             log.log(level, "streamguard.decision", decision_id=evidence.id, **known)
         for observer in self.observers:
             observer(evidence)
+        return decision_id
 
     async def deny(
         self, run: RunState, event: Event, decision: Decision, review: Review | None = None

@@ -41,14 +41,16 @@ class Meter:
         return self.caps_calls or self.budget.max_tool_calls is not None
 
     def priced(self, usage: Usage, requested: str | None, answered: str | None = None) -> Usage:
-        """`usage` as one call. The model that answered sets the price, unless it has none or the
-        user has priced the name that was requested."""
+        """Make `usage`, which must be fresh, one priced call. The model that answered sets the
+        price, unless it has none or the user has priced the name that was requested."""
         prices, cost = self.prices, None
         if answered and (prices.in_table(answered) or not prices.in_table(requested)):
             cost = prices.cost(usage, answered, usage.provider)
         if cost is None:
             cost = prices.cost(usage, requested, usage.provider)
-        return replace(usage, microdollars=cost, unpriced=cost is None, calls=1)
+        usage.microdollars, usage.unpriced, usage.calls = cost, cost is None, 1
+        usage.model = answered or requested
+        return usage
 
     def worst_case(self, body: bytes, output_limit: int | None) -> Usage:
         ceiling = self.budget.reserve_output_tokens

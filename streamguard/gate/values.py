@@ -15,6 +15,7 @@ from ..core.event import Channel
 from .chain import REDACTED, Edits
 
 _MAX_DEPTH = 100
+_STRINGS_ONLY = frozenset({str})
 
 
 def to_json(value: Any, odd: list[object] | None = None, depth: int = 0) -> Any:
@@ -32,7 +33,7 @@ def to_json(value: Any, odd: list[object] | None = None, depth: int = 0) -> Any:
     depth += 1
     if kind is list:
         return [to_json(item, odd, depth) for item in value]
-    if kind is dict and all(type(key) is str for key in value):
+    if kind is dict and _STRINGS_ONLY.issuperset(map(type, value)):
         return {key: to_json(item, odd, depth) for key, item in value.items()}
     if odd is not None:
         odd.append(value)
