@@ -1,0 +1,60 @@
+"""`streamguard serve`: the gateway."""
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from ..core.errors import ConfigError
+
+_DEFAULT_CONFIG = Path("streamguard.toml")
+_GATEWAY_EXTRA = ("aiohttp", "httptools", "jinja2", "prometheus_client", "uvicorn", "yarl")
+
+
+def register(subparsers: Any) -> None:
+    summary = "govern any client that points its base URL here"
+    parser = subparsers.add_parser("serve", help=summary, description=summary)
+    parser.add_argument(
+        "--config", metavar="FILE", type=Path, help=f"default: {_DEFAULT_CONFIG}, if it is here"
+    )
+    parser.add_argument(
+        "--upstream",
+        metavar="NAME=URL",
+        action="append",
+        default=[],
+        help="serve /NAME/... as URL/...; give it once for each provider",
+    )
+    parser.add_argument("--host", help="default: 127.0.0.1; any other needs client keys")
+    parser.add_argument("--port", metavar="N", type=int, help="default: 8750; 0 picks a free one")
+    parser.add_argument("--workers", metavar="N", type=int, help="above 1 needs a durable store")
+    parser.add_argument(
+        "--log-level", metavar="LEVEL", help="debug, info (default), warning, error"
+    )
+    parser.set_defaults(run=_serve)
+
+
+def _serve(args: argparse.Namespace) -> int:
+    names = ("host", "port", "workers", "log_level")
+    flags = {name: value for name in names if (value := getattr(args, name)) is not None}
+    flags["upstreams"] = _upstreams(args.upstream)
+    path = args.config or (_DEFAULT_CONFIG if _DEFAULT_CONFIG.exists() else None)
+    try:
+        from ..server.serving import serve
+
+        serve(path, flags)
+    except ModuleNotFoundError as error:
+        if error.name not in _GATEWAY_EXTRA:
+            raise
+        message = f"serve needs {error.name}: install the `gateway` extra of llm-streamguard"
+        raise ConfigError(message) from None
+    return 0
+
+
+def _upstreams(given: list[str]) -> dict[str, str]:
+    upstreams: dict[str, str] = {}
+    for entry in given:
+        name, equals, url = (part.strip() for part in entry.partition("="))
+        if not equals or "/" in name:
+            raise ConfigError("--upstream takes NAME=URL, such as openai=https://api.openai.com")
+        if upstreams.setdefault(name, url) != url:
+            raise ConfigError(f"--upstream gives two URLs for {name}")
+    return upstreams

@@ -1,0 +1,140 @@
+"""The gateway as an ASGI application: which part answers a path, and what a reload replaces."""
+
+import asyncio
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ..config import Config
+from ..core import jsonio
+from ..core.errors import ConfigError, Stopped, StoreError
+from ..guard import Guard
+from . import callers, keys, metrics
+from .asgi import Message, Receive, Refusal, Send, header_table, respond
+from .proxy import Proxied
+from .reply import SHUTTING_DOWN, Reply
+from .runs import Runs
+from .settings import Settings
+from .upstream import open_session
+
+if TYPE_CHECKING:
+    from .authorize import AuthorizeApp
+    from .review import ReviewPage
+
+_PING_SECONDS = 2.0
+_JSON = [("content-type", "application/json"), ("cache-control", "no-store")]
+_KEPT_ON_RELOAD = ("store", "pool", "meter", "observers")
+
+
+class Gateway:
+    """Build it on the event loop that will serve it."""
+
+    def __init__(self, config: Config, flags: Mapping[str, Any]) -> None:
+        self._first, self._flags = config, flags
+        self.settings = Settings.of(config, flags)
+        self.guard = Guard.from_config(config)
+        self._authorize, self._review = self._mount(config, self.settings)
+        self.metrics = metrics.Metrics()
+        self.guard.gate.observers.append(self.metrics.count_decision)
+        self._runs = Runs(self.guard.gate.store)
+        self._session = open_session()
+        self._ping: asyncio.Task[None] | None = None
+        self.draining = False
+
+    def _mount(
+        self, config: Config, settings: Settings
+    ) -> "tuple[AuthorizeApp | None, ReviewPage | None]":
+        """Each is imported only if it is configured, which keeps the start quick."""
+        authorize = review = None
+        if settings.authorize is not None:
+            from .authorize import AuthorizeApp, AuthorizeSettings
+
+            folder = config.path.parent if config.path else Path()
+            own = AuthorizeSettings.from_table(settings.authorize, folder)
+            settings.check_keys_differ(own.api_keys)
+            authorize = AuthorizeApp(self.guard, own)
+        if settings.reviewers:
+            from .review import ReviewPage
+
+            review = ReviewPage(self.guard, settings.reviewers)
+        return authorize, review
+
+    def reconfigure(self, config: Config) -> None:
+        """Take all of `config`, for the requests in flight too, or raise and take none of it."""
+        settings = settings_for_reload(self._first, config, self._flags)
+        gate = self.guard.gate
+        authorizers = (*gate.chain.local, *gate.chain.remote)
+        fresh = Guard.from_config(replace(config, sigil=None), *authorizers, store=gate.store).gate
+        self._authorize, self._review = self._mount(config, settings)
+        self.settings = settings
+        vars(gate).update({k: v for k, v in vars(fresh).items() if k not in _KEPT_ON_RELOAD})
+        gate.meter.budget, gate.meter.prices = fresh.meter.budget, fresh.meter.prices
+        gate.pool.limit = fresh.pool.limit
+
+    def abort(self) -> None:
+        """End the requests in flight, in such a way that each is counted and answered."""
+        self._runs.stop_all(Stopped("the gateway is shutting down", code=SHUTTING_DOWN))
+
+    async def aclose(self) -> None:
+        await self._session.close()
+        await self.guard.aclose()
+
+    async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
+        path: str = scope["path"]
+        if path in ("/healthz", "/readyz"):
+            state = "ok" if path == "/healthz" else await self._readiness()
+            body = jsonio.dumps({"status": state})
+            await respond(send, 200 if state == "ok" else 503, body, _JSON)
+        elif path == "/metrics":
+            await self._serve_metrics(header_table(scope), send)
+        elif self._authorize and self._authorize.handles(path):
+            await self._authorize(scope, receive, send)
+        elif self._review and self._review.handles(path):
+            await self._review(scope, receive, send)
+        else:
+            services = self.guard.gate, self.settings, self._runs, self._session
+            await Proxied(*services, scope, receive, send).serve(self.metrics)
+
+    async def _readiness(self) -> str:
+        if self.draining:
+            return "draining"
+        # Probes need no key, so however many arrive they share one query.
+        if self._ping is None or self._ping.done():
+            self._ping = asyncio.create_task(self.guard.gate.store.ping())
+            self._ping.add_done_callback(lambda done: done.cancelled() or done.exception())
+        with suppress(StoreError, TimeoutError):
+            await asyncio.wait_for(asyncio.shield(self._ping), _PING_SECONDS)
+            return "ok"
+        return "store unavailable"
+
+    async def _serve_metrics(self, headers: dict[str, str], send: Send) -> None:
+        try:
+            self._admit_scraper(headers)
+        except Refusal as refusal:
+            return await Reply(send, self.settings.read_seconds).fail(refusal)
+        self.metrics.held_bytes.set(self.guard.gate.pool.held)
+        await respond(send, 200, self.metrics.render(), [("content-type", metrics.CONTENT_TYPE)])
+
+    def _admit_scraper(self, headers: dict[str, str]) -> None:
+        """A gateway with keys of any kind may be within others' reach."""
+        settings = self.settings
+        if not (settings.metrics_key or settings.clients or self._authorize or self._review):
+            return callers.check_host(headers, settings)
+        if keys.digest(callers.bare_key(headers.get("authorization", ""))) != settings.metrics_key:
+            message = "set metrics_key under [gateway], and send it as Authorization: Bearer KEY"
+            raise Refusal(401, "METRICS_KEY_REQUIRED", message)
+
+
+def settings_for_reload(first: Config, config: Config, flags: Mapping[str, Any]) -> Settings:
+    """The settings in `config`, if a gateway that started with `first` can take them on."""
+    before, after = Settings.of(first, flags), Settings.of(config, flags)
+    for name, old, new in (
+        *((name, first, config) for name in ("store", "sigil")),
+        *((name, before, after) for name in ("host", "port", "workers")),
+    ):
+        if getattr(old, name) != getattr(new, name):
+            raise ConfigError(f"{config.path}: a change to {name} needs a restart")
+    config.policy.check_store(config.store is not None)
+    return after
