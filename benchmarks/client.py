@@ -3,26 +3,24 @@
 from openai import AsyncOpenAI
 
 from benchmarks import answers
-from benchmarks.worker import fail_on_cue
-
-POLICY = f'[[rule]]\nid = "codename"\nliteral = ["{answers.FORBIDDEN}"]\naction = "deny"\n'
+from benchmarks.proxies import config_file
 
 
-def _guard(faulty):
-    from streamguard import Decision, Guard
+def _guard(options):
+    # Imported here, so that the bare SDK's memory does not include it.
+    from benchmarks import faulty
+    from streamguard import Guard
 
-    async def authorize(event):
-        text = "\n".join(text for _channel, text in event.strings())
-        await fail_on_cue(text)
-        return Decision.deny("CODENAME") if answers.FORBIDDEN in text else Decision.allow()
-
-    return Guard(authorize) if faulty else Guard()
+    if "faulty" not in options:
+        return Guard()
+    with config_file(faulty.POLICY) as path:
+        return Guard.from_file(path, faulty.authorize)
 
 
 def connect(base_url, options):
     client = AsyncOpenAI(base_url=base_url, api_key=answers.CLIENT_KEY)
     if "guard" in options:
-        client = _guard("faulty" in options).wrap(client)
+        client = _guard(options).wrap(client)
 
     async def call(script):
         async with await client.chat.completions.create(**answers.request(script)) as stream:

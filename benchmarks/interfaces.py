@@ -2,8 +2,6 @@
 
 from collections.abc import AsyncIterator, Iterable
 from functools import partial
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import httpx
@@ -13,6 +11,7 @@ from openai import AsyncOpenAI
 from benchmarks import answers
 from benchmarks.harness import Row, acompare, compare, main, ratio
 from benchmarks.provider import provider
+from benchmarks.proxies import config_file
 from streamguard import Guard
 
 REDACT = '[[rule]]\nid = "emails"\ndetect = ["email"]\naction = "redact"\n'
@@ -79,9 +78,8 @@ async def iterables(url: str, quick: bool) -> AsyncIterator[Row]:
 
 
 async def redaction(url: str, quick: bool) -> AsyncIterator[Row]:
-    with TemporaryDirectory() as folder:
-        Path(folder, "policy.toml").write_text(REDACT)
-        guard = Guard.from_file(Path(folder, "policy.toml"))
+    with config_file(REDACT) as path:
+        guard = Guard.from_file(path)
     bare = AsyncOpenAI(base_url=url, api_key=answers.CLIENT_KEY)
     governed = guard.wrap(bare)
 

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from matplotlib import rc_context
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 from benchmarks.harness import number
 
@@ -51,6 +52,7 @@ def draw(found: dict[str, dict[str, float]]) -> Figure:
         panel.set_yticks(range(len(shown)), [LINES[name][0] for name in shown])
         panel.set(title=case, xscale="log", xlim=(min(every) / 2, max(every) * 30))
         panel.set_ylim(len(shown) - 0.5, -0.5)
+        panel.xaxis.set_major_locator(LogLocator(base=100))
         panel.xaxis.set_major_formatter(lambda value, _position: number(value))
         panel.tick_params(which="both", left=False)
         panel.minorticks_off()
@@ -63,5 +65,5 @@ if __name__ == "__main__":
     parser.add_argument("results", type=Path, help="from `python -m benchmarks --json`")
     parser.add_argument("picture", type=Path, help="an .svg or .png file to write")
     options = parser.parse_args()
-    with rc_context({"font.size": 9, "svg.fonttype": "none", "svg.hashsalt": "streamguard"}):
+    with rc_context({"font.size": 9, "svg.hashsalt": "streamguard"}):
         draw(cases(json.loads(options.results.read_text()))).savefig(options.picture, dpi=130)

@@ -4,7 +4,7 @@ import json
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
@@ -17,14 +17,22 @@ STREAMGUARD = Path(sys.executable).with_name("streamguard")
 
 
 @contextmanager
-def gateway(base_url: str, policy: str = "") -> Iterator[tuple[Child, str]]:
+def config_file(text: str, name: str = "streamguard.toml") -> Iterator[Path]:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, name)
+        path.write_text(text)
+        yield path
+
+
+@contextmanager
+def gateway(
+    base_url: str, policy: str = "", command: Sequence[str | Path] = (STREAMGUARD,)
+) -> Iterator[tuple[Child, str]]:
     """One worker, and the base URL that leads through it."""
     port = free_port()
-    with tempfile.TemporaryDirectory() as folder:
-        config = Path(folder, "streamguard.toml")
-        config.write_text(policy)
+    with config_file(policy) as config:
         options = ["--config", config, "--upstream", f"chat={base_url}", "--port", str(port)]
-        with server([STREAMGUARD, "serve", *options], port, "/readyz") as running:
+        with server([*command, "serve", *options], port, "/readyz") as running:
             yield running, f"{running.url}/chat"
 
 
@@ -39,10 +47,8 @@ def litellm(base_url: str, setting: str) -> Iterator[tuple[Child, str]]:
         "general_settings": {"master_key": answers.CLIENT_KEY},
     }
     port = free_port()
-    with tempfile.TemporaryDirectory() as folder:
-        shutil.copy(Path(peers.__file__).with_name("litellm_rule.py"), folder)
-        config = Path(folder, "config.yaml")
-        config.write_text(json.dumps(settings))
+    with config_file(json.dumps(settings), "config.yaml") as config:
+        shutil.copy(Path(peers.__file__).with_name("litellm_rule.py"), config.parent)
         options = ["--config", config, "--host", "127.0.0.1", "--port", str(port)]
         command = [peers.program("litellm", "litellm"), *options]
         with server(command, port, "/health/liveliness", {"RULE_SETTING": setting}) as running:

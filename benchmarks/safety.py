@@ -2,7 +2,7 @@
 
 Every guard has one rule, against one word, and every cell is what one real call did.
 
-- streamguard runs at its defaults.
+- streamguard runs at its defaults. For the two broken checks it has a Python authorizer as well.
 - NeMo IORails needs streaming rails switched on. Its default checks 200 chunks at a time after
   sending them; its strictest holds the whole answer. It hands on only text and tool calls.
 - openai-guardrails streams by default. Its strictest does not stream, and raises a check's errors.
@@ -11,6 +11,7 @@ Every guard has one rule, against one word, and every cell is what one real call
 A peer may be able to do better with code of the user's own, such as a timeout inside the check.
 """
 
+import sys
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -18,7 +19,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 
-from benchmarks import answers, peers, processes, provider, proxies
+from benchmarks import answers, faulty, peers, processes, provider, proxies
 from benchmarks.harness import Row, main, markdown, table
 from benchmarks.worker import Observation, Worker, worker
 
@@ -128,7 +129,9 @@ def _subjects(stack: ExitStack, upstream: str) -> Iterator[Subject]:
         return Subject(name, stack.enter_context(worker("client", url)), running.pid, upstream)
 
     yield library(OURS[0], "client", "guard")
-    yield proxy(OURS[1], proxies.faulty_gateway(upstream))
+    yield proxy(
+        OURS[1], proxies.gateway(upstream, faulty.POLICY, [sys.executable, "-m", faulty.__name__])
+    )
     for peer, title in peers.TITLES.items():
         for setting in ("default", "strict") if peers.installed(peer) else ():
             name = f"{title}, {setting}"

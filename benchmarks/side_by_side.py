@@ -85,6 +85,8 @@ def _against(name: str, times: dict[str, float], top: str, bottom: str, **target
     if not {top, bottom} <= times.keys():
         return Row(name, None, note=peers.ABSENT, **target)
     note = DIFFERENCES.get(top) or DIFFERENCES.get(bottom, "")
+    if bottom in DIFFERENCES and times[top] > times[bottom]:
+        note = f"**we lose**; {note}"
     return ratio(name, times, top, bottom, note=note, **target)
 
 
