@@ -15,7 +15,7 @@ from ..core.errors import EventTooLarge, IncompleteOutput, StoreError, StreamGua
 from ..core.event import Event, Output
 from ..core.usage import Usage
 from ..formats import CannotRedact, Format, Reading, redact
-from . import held_output, usage_option
+from . import held_output, telemetry, usage_option
 from .chain import Edits, combine
 from .decoding import Sink, decoders
 from .gate import Gate, attach
@@ -35,7 +35,7 @@ async def govern(gate: Gate, run: RunState, request: ModelRequest, upstream: Ups
     An error's traceback reaches frames that saw the response: raise `error.copy()` to users.
     """
     exchange = _Exchange(gate, run, request, upstream)
-    with Stoppable(run, upstream.unblock):
+    with telemetry.model_call(request, run.task_id), Stoppable(run, upstream.unblock):
         try:
             return await exchange.run()
         except StoreError as error:
@@ -173,6 +173,7 @@ class _Exchange:
         try:
             if usage is not None:
                 self._usage = usage
+                telemetry.note_usage(usage)
                 await meter.count(
                     self._run,
                     replace(usage, calls=0) if self._request.fetches else usage,

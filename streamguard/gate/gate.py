@@ -24,6 +24,7 @@ from ..core.limits import Budget, Limits
 from ..core.records import Evidence, Review, Store
 from ..formats import CannotRedact
 from ..policy import Policy, Prices
+from . import telemetry
 from .chain import Chain, Edits, Ruling, combine
 from .hold import HoldPool
 from .meter import Meter
@@ -103,7 +104,8 @@ class Gate:
         for passes_left in range(_REDACTION_PASSES, -1, -1):
             if too_large := self.oversized(event):
                 return Ruling(event, too_large)
-            ruling = await self.chain.rule(event, local_only=local_only)
+            with telemetry.authorization(event):
+                ruling = await self.chain.rule(event, local_only=local_only)
             if redacted:
                 ruling.decision = combine(redacted, ruling.decision)
             if ruling.edits is None:
@@ -172,6 +174,7 @@ class Gate:
             fields = {name: getattr(evidence, name) for name in _LOGGED}
             known = {name: value for name, value in fields.items() if value}
             log.log(level, "streamguard.decision", decision_id=evidence.id, **known)
+        telemetry.note_decision(evidence)
         for observer in self.observers:
             observer(evidence)
         return decision_id

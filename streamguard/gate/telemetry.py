@@ -62,16 +62,13 @@ def model_call(request: ModelRequest, task_id: str) -> AbstractContextManager[ob
     return _span(tracer, f"{operation} {model}" if model else operation, "CLIENT", attributes)
 
 
-def tool_call(name: str, task_id: str) -> AbstractContextManager[object]:
-    """A span from a tool's authorization to its result's. `name` is one that code declared."""
+def tool_call(task_id: str) -> AbstractContextManager[object]:
+    """A span from a tool's authorization to its result's. A model may have written the tool's
+    name, so the span learns it from the decision."""
     if (tracer := _tracer()) is None:
         return _NOTHING
-    attributes = {
-        "gen_ai.operation.name": "execute_tool",
-        "gen_ai.tool.name": _plain(name),
-        "streamguard.task_id": task_id,
-    }
-    return _span(tracer, f"execute_tool {_plain(name) or ''}".strip(), "INTERNAL", attributes)
+    attributes = {"gen_ai.operation.name": "execute_tool", "streamguard.task_id": task_id}
+    return _span(tracer, "execute_tool", "INTERNAL", attributes)
 
 
 def authorization(event: Event) -> AbstractContextManager[object]:
@@ -108,8 +105,11 @@ def note_decision(evidence: Evidence) -> None:
             "streamguard.decision.rules": evidence.rules or None,
             "streamguard.policy.hash": evidence.policy_hash,
             "streamguard.review.id": evidence.review_id,
+            "gen_ai.tool.name": evidence.tool,
         }
         _describe(span, attributes)
+        if evidence.tool and getattr(span, "name", None) == "execute_tool":
+            span.update_name(f"execute_tool {evidence.tool}")
 
 
 @contextmanager
