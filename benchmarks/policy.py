@@ -1,6 +1,9 @@
 """The policy's speed: the default rule, a large policy, hostile text and event loop stalls."""
 
+import argparse
+import ast
 import asyncio
+import inspect
 import random
 import string
 import time
@@ -9,7 +12,7 @@ from pydoc_data.topics import topics
 
 import re2
 
-from benchmarks.detectors import POSITIVES
+from benchmarks.detectors import POSITIVES, fill
 from benchmarks.harness import Row, compare, main, ratio
 from streamguard.core.event import Event, Output, ToolCall
 from streamguard.core.usage import Usage
@@ -84,6 +87,11 @@ def with_matches(every: int) -> str:
     return cut("".join(pieces), FULL)
 
 
+def log() -> str:
+    rng, line = random.Random(3), "2027-01-1# 1#:3#:4#.### INFO request ########## took ##.# ms\n"
+    return cut("".join(fill(rng, line) for _ in range(FULL // len(line))), FULL)
+
+
 def one_pass_each(text: str) -> Callable[[], object]:
     def search() -> object:
         data = text.encode()
@@ -116,6 +124,8 @@ def full_events(policy: Policy, quick: bool) -> Iterator[Row]:
     texts = {
         "prose": cut(PROSE, FULL),
         "prose with typography": cut(PROSE.replace("'", "’").replace("...", "…"), FULL),
+        "source code": cut("".join(map(inspect.getsource, (argparse, ast, inspect, random))), FULL),
+        "a log full of numbers": log(),
         "a match every 2,000 characters": with_matches(2000),
         "a match every 200 characters": with_matches(200),
     }

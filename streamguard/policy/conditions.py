@@ -6,6 +6,7 @@ import re
 import sys
 import threading
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from ..core.errors import ConfigError
@@ -31,6 +32,13 @@ def _industry(event: Event) -> dict[str, Any]:
     if event.industry is None:
         return {"domain": "", "fields": {}}
     return {"domain": event.industry.domain, "fields": event.industry.fields}
+
+
+def _some_arguments(keys: list[str], event: Event, call: ToolCall) -> Any:
+    """Only those that are read: CEL copies all that it is given, and holds the GIL meanwhile."""
+    if not isinstance(call.arguments, dict):
+        return call.arguments
+    return {key: call.arguments[key] for key in keys if key in call.arguments}
 
 
 _VARIABLES: dict[str, Callable[[Event, Any], Any]] = {
@@ -59,6 +67,7 @@ _BUILT_IN = (
 _STRING = r"""(?:[rR](?:"[^"]*"|'[^']*')|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')"""
 _TOKEN = re.compile(rf"//.*|{_STRING}|\w+|\S")
 _LOOP_VARIABLE = re.compile(r"\.(?:all|exists|exists_one|existsOne|map|filter)\((\w+),")
+_WHOLE_ARGS = re.compile(r"\bargs\b(?!\.\w+\b(?!\())")
 _FIELD = re.compile(r"(?<![\w.])(\w+)\.(\w+)\b(?!\()")
 
 _loading = threading.Lock()
@@ -89,6 +98,8 @@ class Condition:
         functions = {name for name in self._program.functions() if name[0].isalpha()}
         _check_names(names, functions, code)
         self._variables = {name: _VARIABLES[name] for name in names}
+        if "args" in names and not _WHOLE_ARGS.search(code):
+            self._variables["args"] = partial(_some_arguments, re.findall(r"args\.(\w+)", code))
         self._helpers = {name: HELPERS[name] for name in functions & HELPERS.keys()}
         self.reads_call = not names.isdisjoint(("args", "tool", "industry"))
         self.reads_response = not names.isdisjoint(("model", "usage"))

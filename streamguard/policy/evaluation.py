@@ -11,7 +11,8 @@ from ..core.event import Channel, Event, ToolCall
 from .folding import Span
 from .matchers import Matcher, TooSlow
 from .rules import Rule
-from .search import SEPARATOR, Text, merged, taking_turns
+from .search import SEPARATOR, Text, merged
+from .turns import taking_turns
 
 MAX_FINDINGS = 1000
 """Per rule and matcher. A redact rule has no cap, because each finding is an edit."""
@@ -107,7 +108,7 @@ class Evaluation:
         return [
             Finding(rule.id, rule.action, strings[index][0], index, span, matcher.name)
             for matcher in (rule.matchers if chosen else ())
-            for index, span in self._matches(rule, matcher, chosen)
+            for index, span in taking_turns(self._matches(rule, matcher, chosen))
         ]
 
     def _choose(self, rule: Rule, parts: list[_Part], skip: frozenset[int]) -> tuple[int, ...]:

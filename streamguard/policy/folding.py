@@ -7,6 +7,8 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from functools import cache, lru_cache
 
+from .turns import taking_turns
+
 Span = tuple[int, int]
 
 DISGUISES = (
@@ -27,8 +29,8 @@ _HYPHENS = "\u2010\u2011\u2012\u2013\u2212"
 _CONTROLS = {"n": "\n", "r": "\r", "t": "\t", "b": "\b", "f": "\f", '"': '"', "/": "/"}
 # Each level of JSON inside JSON doubles the backslashes.
 _ESCAPE = re.compile(
-    r'\\\\{0,7}(?:[nrtbf"/]|u[dD][89abAB][0-9a-fA-F]{2}\\{1,8}u[dD][c-fC-F][0-9a-fA-F]{2}'
-    r"|u[0-9a-fA-F]{4})"
+    r'\\\\{0,7}+(?:[nrtbf"/]|u[dD][89abAB][0-9a-fA-F]{2}\\{1,8}u[dD][c-fC-F][0-9a-fA-F]{2}'
+    r"|u[0-9a-fA-F]{4})?"
 )
 _ASCII = bytes(range(128))
 _FEW = 12
@@ -53,6 +55,8 @@ def _disguises(text: str) -> Iterator[Span]:
 @lru_cache(maxsize=4096)
 def _plain(disguised: str) -> str:
     """What one character or one escape stands for."""
+    if disguised[-1] == "\\":
+        return disguised
     if len(disguised) == 1:
         return _plain_character(disguised)
     if disguised[-2] == "\\":
@@ -86,7 +90,7 @@ class Folded:
 
     def _pieces(self, original: str) -> Iterator[str]:
         copied = shift = 0
-        for start, end in _disguises(original):
+        for start, end in taking_turns(_disguises(original)):
             plain = _plain(original[start:end])
             if end - start == 1 and (plain.isalnum() or not plain):
                 self.joins_words |= plain != original[start]

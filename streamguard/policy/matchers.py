@@ -10,7 +10,8 @@ import re2
 from ..core.errors import ConfigError
 from . import detectors
 from .folding import Folded, Span
-from .search import Text, View, options, taking_turns, utf8
+from .search import Text, View, options, utf8
+from .turns import taking_turns
 
 _REGEX_SECONDS = 2.0
 
@@ -47,13 +48,13 @@ class Detector:
 class _Search:
     """Searches both spellings: folding reveals some matches, and hides one in `C:\\night`."""
 
-    alone: bool
+    _may_fold_away = True
+    """False where the pattern was folded too, so that only an escape can hide a match."""
 
     def spans(self, text: Text) -> Iterator[Span]:
         found = text.folded.characters(self._byte_spans(text.folded))
         yield from map(text.folding.original_span, found)
-        # Literals are folded too, so only an escape can hide one.
-        if text.folded is not text.written and (self.alone or "\\" in text.written.text):
+        if text.folded is not text.written and (self._may_fold_away or "\\" in text.written.text):
             yield from text.written.characters(self._byte_spans(text.written))
 
     def _byte_spans(self, view: View) -> Iterator[Span]:
@@ -65,10 +66,11 @@ class Literals(_Search):
     alone = False
 
     def __init__(self, literals: Sequence[str], case_sensitive: bool) -> None:
+        self._may_fold_away = not all(Folded(one).text.strip() for one in literals)
         # Sorted, RE2 shares their prefixes.
         spellings = sorted({each for one in literals for each in _spellings(one, case_sensitive)})
         source = b"|".join(rb"\s+".join(map(re2.escape, words)) for words in spellings)
-        self._pattern = _compile(source, options(ignore_case=not case_sensitive, longest=True))
+        self._pattern = _compile(source, options(ignore_case=not case_sensitive, literals=True))
 
     def _byte_spans(self, view: View) -> Iterator[Span]:
         return taking_turns(self._overlapping(view.utf8))

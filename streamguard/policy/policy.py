@@ -22,7 +22,7 @@ ALLOW_LIST_ID = "allow-tools"
 
 # What is decided on the event loop itself, in at most a few milliseconds even on hostile text.
 _INLINE_STRINGS = 256
-_INLINE_SCREEN = 300_000
+_INLINE_SCREEN = 20_000
 """Characters, for the one RE2 pass that clears most events of secrets."""
 _INLINE_WORK = 12_000
 """Characters times matchers."""

@@ -1,30 +1,28 @@
 """Searching with RE2, which is linear on any text and releases the GIL while it runs."""
 
-import time
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import Any
 
 import re2
 
 from .folding import Folded, Span
-
-T = TypeVar("T")
+from .turns import taking_turns
 
 SEPARATOR = "\0"
 """Stands between an event's strings, so that one pass searches them all."""
 
-_TURN_SECONDS = 0.003
 _ZEROES = bytes.maketrans(b"123456789", b"0" * 9)
 
 
-def options(*, ignore_case: bool = False, longest: bool = False) -> Any:
+def options(*, ignore_case: bool = False, literals: bool = False) -> Any:
     chosen = re2.Options()
     chosen.log_errors = False
     chosen.case_sensitive = not ignore_case
-    chosen.longest_match = longest
-    chosen.max_mem = 64 << 20  # A ceiling. Below it, a long list of literals leaves the DFA.
+    chosen.longest_match = literals
+    if literals:
+        chosen.max_mem = 64 << 20  # A ceiling. With less, a long list falls back from the DFA.
     return chosen
 
 
@@ -75,19 +73,6 @@ class Text:
         self.folding = Folded(text)
         self.written = View(text)
         self.folded = self.written if self.folding.text == text else View(self.folding.text)
-
-
-def taking_turns(items: Iterable[T]) -> Iterator[T]:
-    """Sleep for an instant now and then, so that an event loop's thread can take the GIL.
-
-    RE2 drops and retakes it so often that a waiting thread never gets to demand it.
-    """
-    due = time.perf_counter() + _TURN_SECONDS
-    for item in items:
-        yield item
-        if time.perf_counter() > due:
-            time.sleep(1e-6)
-            due = time.perf_counter() + _TURN_SECONDS
 
 
 class Pattern:

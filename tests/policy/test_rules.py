@@ -27,6 +27,7 @@ def verdict(chosen, event):
         ("😀x", "\\ud83d\\ude00x", ["\\ud83d\\ude00x"]),
         ("night", "C:\\night", ["night"]),
         ("C:\\temp", "in c:\\temp", ["c:\\temp"]),
+        ("\u202e", "a\u202eb", ["\u202e"]),
         ("a.b(", "axb( a.b(", ["a.b("]),
         (["ab c", "c d", "ab"], "ab c d", ["ab c d"]),
     ],
@@ -175,6 +176,21 @@ def test_a_helper_that_fails_logs_no_argument(caplog, capfd):
     decision = rule(when="host_in(args.url, 'a.io')").decide(execution("f", {"url": "//[SEEN]"}))
     assert decision.code == "POLICY_ERROR"
     assert "SEEN" not in f"{caplog.text} {capfd.readouterr()}"
+
+
+@pytest.mark.parametrize(
+    "when",
+    [
+        "args.a == 1 && size(args) == 2",
+        "args.a == 1 && args.size() == 2",
+        "args.a == 1 && 'b' in args",
+        "args.a == 1 && args['b'] == 2",
+        "args.a == 1 && args.exists(key, key == 'b')",
+        "args.a in [1] && has(args.b) && !has(args.c)",
+    ],
+)
+def test_every_way_to_reach_an_argument(when):
+    assert rule(when=when).decide(execution("f", {"a": 1, "b": 2})).code == "TOOL_BLOCKED"
 
 
 def test_a_condition_must_give_a_boolean():

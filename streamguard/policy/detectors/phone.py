@@ -9,6 +9,7 @@ from phonenumbers import COUNTRY_CODE_TO_REGION_CODE, PhoneMetadata
 
 from ..folding import Span
 from ..search import Pattern, View
+from ..turns import taking_turns
 from .context import before, stands_alone
 
 _RUN = Pattern(r"0(?:(?:[ ./-]| ?\(|\)[ .-]?| - )?0){6,}")
@@ -64,7 +65,7 @@ def _numbers(text: str, start: int, end: int) -> Iterator[Span]:
         gaps = (at for at in range(min(end - 1, start + _LONGEST), start, -1) if text[at] == " ")
         if last := next((at for at in gaps if _is_phone(text, start, at)), None):
             yield start, last
-    for at in range(start, end, 4096) if end - start > 12 else ():  # In slices, to share the GIL.
+    for at in taking_turns(range(start, end, 4096)) if end - start > 12 else ():
         for match in _NORTH_AMERICAN.finditer(text, at, min(end, at + 4096 + _LONGEST)):
             yield match.span()
 

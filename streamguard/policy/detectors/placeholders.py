@@ -41,7 +41,8 @@ def is_random(value: str) -> bool:
 
 def _unpredictable(value: str) -> int:
     rest = f"-{value.translate(_ONE_SEPARATOR)}-"
-    if rest.islower() or rest.isupper() or rest.istitle():  # In mixed case, a word is chance.
+    # In mixed case, or with no separator, what looks like a word is chance.
+    if not value.isalnum() and (rest.islower() or rest.isupper() or rest.istitle()):
         rest = _WHOLE_WORD.sub("", rest)
     return len(_PREDICTABLE.sub("", rest.lower()))
 
@@ -49,6 +50,8 @@ def _unpredictable(value: str) -> int:
 def is_identifier(value: str) -> bool:
     """Whether it reads like a name in a program: long pieces, with a language's share of vowels."""
     value = value[:_JUDGED]
+    if not value.lower().strip("0123456789abcdef-"):
+        return False
     vowels = sum(map(value.lower().count, "aeiou"))
     return len(value) >= 3.6 * len(_PIECES.findall(value)) and vowels >= 0.22 * len(value)
 

@@ -21,8 +21,6 @@ _FORMATS = (
     ("ABSK|bedrock-api-key-", f"{_BASE64}{{60,}}=*"),
     ("AIza", f"{_URLSAFE}{{35,}}"),  # Google
     (r"ya29\.(?:[a-z]\.)?|GOCSPX-|1//0", f"{_URLSAFE}{{28,}}"),
-    (r"[\w~.-]{3}\dQ~", r"[\w~.-]{31,}"),  # Microsoft Entra
-    (f"{_ALNUM}{{52}}JQQJ9", f"{_ALNUM}{{27,}}"),  # Azure services
     ("do[opr]_v1_", "[a-f0-9]{64,}"),  # DigitalOcean
     ("LTAI", f"{_ALNUM}{{16,}}"),  # Alibaba Cloud
     ("dapi", "[a-f0-9]{32,}"),  # Databricks
@@ -47,11 +45,11 @@ _FORMATS = (
     ("shp(?:at|ca|pa|ss)_", "[a-fA-F0-9]{32,}"),  # Shopify
     ("AGE-SECRET-KEY-1", "[A-Z0-9]{58,}"),
 )
-_TOKENS = Pattern(
-    r"(?:^|[^A-Za-z0-9]|%[0-9A-Fa-f]{2})("
-    + "|".join(f"(?:{prefix}){body}" for prefix, body in _FORMATS)
-    + ")"
-)
+# Microsoft's have their mark in the middle: Entra secrets, and the keys of Azure services.
+_MARKED = rf"[\w~.-]{{3}}\dQ~[\w~.-]{{31,}}|{_ALNUM}{{52}}JQQJ9{_ALNUM}{{27,}}"
+_EDGE = "(?:^|[^A-Za-z0-9]|%[0-9A-Fa-f]{2})"
+_PREFIXED = "|".join(f"(?:{prefix}){body}" for prefix, body in _FORMATS)
+_TOKENS = Pattern(f"{_EDGE}({_PREFIXED}|{_MARKED})")
 _PREFIX = re.compile("|".join(prefix for prefix, _ in _FORMATS))
 _FIXED_LENGTH = {"AKIA": 20, "ASIA": 20, "ABIA": 20, "ACCA": 20, "AIza": 39}
 
@@ -61,7 +59,8 @@ _NAMES = (
     "(?:secret[ _-]?access|secret|account|shared_?access|subscription|api)[ _-]?key"
     "|(?:client|api|aws)[ _-]?secret|(?:access|auth|api|session|refresh|private)[_-]?token|bearer"
 )
-_NAMED = Pattern(rf"(?i:{_NAMES}){_THEN}(?:(?i:value){_THEN})?([A-Za-z0-9+/][\w+/~.-]{{23,}}=*)")
+_VALUE = rf"{_THEN}(?:(?i:value){_THEN})?([A-Za-z0-9+/][\w+/~.-]{{23,}}=*)"
+_NAMED = Pattern(f"(?i:{_NAMES}){_VALUE}")
 _SAMPLE_JWT = ".eyJzdWIiOiIxMjM0NTY3ODkw"  # The subject "1234567890", as on jwt.io.
 
 _URL_PASSWORD = Pattern(r"""://[^\s\x00:/"<>`]*:[^\s\x00/"`]+@[\w\[{$<]""")
@@ -140,33 +139,37 @@ def _private_keys(view: View) -> Iterator[Span]:
             yield start, end
 
 
+# Each kind with a sign that it may be there. The signs are kept small, because RE2 builds its
+# automaton as text arrives, at a cost that grows with the pattern.
 _KINDS = (
-    (_TOKENS, _tokens),
-    (_NAMED, _named_values),
-    (_URL_PASSWORD, _url_passwords),
-    (_QUERY_PASSWORD, _query_passwords),
-    (_PRIVATE_KEY, _private_keys),
+    (rf"{_EDGE}(?:{_PREFIX.pattern})[\w+/=-]{{8}}|\dQ~|JQQJ9", _tokens),
+    (f"(?i:key|secret|token|bearer){_VALUE}", _named_values),
+    (_URL_PASSWORD.source, _url_passwords),
+    ("[?&;](?i:password)=", _query_passwords),
+    ("PRIVATE KEY|Private-Lines", _private_keys),
 )
 
-# A credential is a long run without spaces, so a disguise in one has several neighbours on a side.
+# A secret is a long run without spaces, so a disguise inside it has several neighbours on a side.
 _RUN = f"[!-~{DISGUISES}]{{5}}"
 _DISGUISED = rf"""\\[nrtbfu"/]|[{DISGUISES}]{_RUN}|{_RUN}[{DISGUISES}]"""
+# One in the short words before a secret matters only if there is such a run. Neither does alone.
+_HARMLESS_ALONE = (f"[{DISGUISES}]", r"[\w+/~.-]{16}")
 
 
 @cache
 def screen() -> Any:
-    """One pass that tells which kinds have a candidate, and last, whether there is a disguise."""
+    """One pass that tells which kinds have a candidate, and whether folding could reveal one."""
     patterns = re2.Set.SearchSet(options())
-    for pattern, _ in _KINDS:
-        patterns.Add(pattern.source)
-    patterns.Add(_DISGUISED)
+    for source in (*(sign for sign, _ in _KINDS), _DISGUISED, *_HARMLESS_ALONE):
+        patterns.Add(source)
     patterns.Compile()
     return patterns
 
 
 def surely_absent(text: str) -> bool:
     """True only if `find` would find nothing, in the text as written or folded."""
-    return not screen().Match(utf8(text))
+    hits = screen().Match(utf8(text))
+    return not hits or (len(hits) == 1 and hits[0] > len(_KINDS))
 
 
 def find(view: View) -> Iterator[Span]:
