@@ -20,7 +20,19 @@ from streamguard.testing import Reply, render
 BATCH = 16 << 10
 PATTERN = re.compile(r"sk-[A-Za-z0-9]{20}|AKIA[0-9A-Z]{16}")
 RECORDINGS = Path(__file__).resolve().parents[2] / "shared" / "streams"
-WORDS = 'the a guard holds "each" response, then naïve → releases it.\n'.split(" ")
+WORDS = [
+    "the",
+    "a",
+    "guard",
+    "holds",
+    '"each"',
+    "response,",
+    "then",
+    "naïve",
+    "→",
+    "releases",
+    "it.\n",
+]
 
 
 def prose(tokens):
@@ -53,7 +65,8 @@ def gemini_text(event):
 def bedrock_text(event):
     if "output" in event:
         return event["output"]["message"]["content"][-1]["text"]
-    return event.get("delta", {}).get("text")
+    delta = event.get("delta", {})
+    return delta.get("text") or delta.get("toolUse", {}).get("input")
 
 
 def ollama_text(event):
@@ -135,6 +148,41 @@ def growth(name, streamed, tokens, quick):
     return ratio(title, times, "tenfold", "usual", at_most=13)
 
 
+def chat_stream(choices, **more):
+    envelope = {"id": "chatcmpl-1", "object": "chat.completion.chunk", "model": "m", **more}
+    chunks = [orjson.dumps({**envelope, "choices": [choice]}) for choice in choices]
+    return b"".join(b"data: %b\n\n" % data for data in [*chunks, b"[DONE]"])
+
+
+def other_shapes():
+    """Large responses that are not one run of text: (title, format, body, streamed)."""
+    tokens = [word + " " for word in prose(4000).split(" ")]
+    arguments = {"rows": [{"id": n, "note": token} for n, token in enumerate(tokens)]}
+    for name in ("openai-chat", "openai-responses", "anthropic", "bedrock-converse"):
+        reply = Reply("a", tool_calls=[("f", arguments)], chunks=4000)
+        yield "tool arguments", name, b"".join(render(reply, name, True)[1]), True
+    reply = Reply("a", tool_calls=[("f", arguments)])
+    yield "plain tool arguments", "anthropic", b"".join(render(reply, "anthropic", False)[1]), False
+    choices = [{"index": n % 3, "delta": {"content": token}} for n, token in enumerate(tokens)]
+    yield "three choices", "openai-chat", chat_stream(choices), True
+
+    def entry(token):
+        return {"token": token, "logprob": -0.25, "bytes": list(token.encode())}
+
+    def scored(token):
+        chosen = {**entry(token), "top_logprobs": [entry(token), entry("else")]}
+        return {"index": 0, "delta": {"content": token}, "logprobs": {"content": [chosen]}}
+
+    yield "log-probabilities", "openai-chat", chat_stream(map(scored, tokens)), True
+    sources = [{"title": f"Page {n}", "snippet": prose(40 + n)} for n in range(10)]
+    choices = [
+        {"index": 0, "delta": {"content": token}, "message": {"content": "".join(tokens[: n + 1])}}
+        for n, token in enumerate(tokens[:400])
+    ]
+    body = chat_stream(choices, search_results=sources)
+    yield "sources and the text so far in each chunk", "openai-chat", body, True
+
+
 def recorded(quick):
     for name in FORMATS:
         bodies = []
@@ -180,6 +228,8 @@ def run(quick):
         batches = batched(stream)
         seconds = sample({name: lambda n=name, b=batches: finish_time(n, b)}, 9)[name]
         yield Row(f"{name}: finish() after 4,000 chunks", seconds * 1e6, "µs", at_most=400)
+    for title, name, body, streamed in other_shapes():
+        yield against_floor(f"{name}, {title}", name, [body], streamed, quick, at_most=2.5)
     share = held_memory(batched(scripted("openai-chat", 500, True)))
     yield Row("a reader's memory over its wire bytes, 500 chunks", share, "x", at_most=0.4)
     yield from recorded(quick)

@@ -64,6 +64,9 @@ class EventStream(Framing):
     def rewrite(self, unit: bytes, name: str | None, payload: bytes) -> bytes:
         return _frame(_split(unit)[0], payload)
 
+    def reseal(self, unit: bytes) -> bytes:
+        return _frame(*_split(unit))
+
     def verify(self, units: Sequence[re.Match[bytes]]) -> bool:
         header_size = len(self._headers)
         for unit in units:

@@ -16,6 +16,8 @@ from .text import UnknownField
 from .trace import Trace
 from .vocabulary import WORDS
 
+_CONTAINERS = (dict, list)
+_NUMBERS = (int, float)
 _ENCRYPTED = frozenset({"encrypted_content", "encrypted_index", "encrypted_stdout"})
 _FREE_FORM = frozenset({"args", "arguments", "input", "json", "response"})
 _MAY_HOLD_MEDIA = frozenset({"images", "server_tools"})
@@ -47,23 +49,36 @@ class Extras:
         self._shown: dict[str, dict[str, None]] = {}
         self._unknown: dict[tuple[str, Hashable], UnknownField] = {}
         self._blobs: dict[Hashable, media.Blob] = {}
+        self._last_lists: dict[str, Any] = {}
 
     def rest(self, members: Json, fields: Fields, scope: Hashable = None) -> None:
         """Show what remains. Unknown fields are joined with earlier ones of the same `scope`."""
         protocol = fields.protocol
         for key, value in members.items():
             if key in protocol:
-                if " " not in value if isinstance(value, str) else not _is_container(value):
-                    continue
                 if isinstance(value, str):
-                    self.note(fields.label, value)
+                    if " " in value:
+                        self.note(fields.label, value)
+                    continue
+                if not isinstance(value, _CONTAINERS):
                     continue
             if key in fields.known:
-                self.show(fields.known[key], value, (scope, key))
+                if value:
+                    self._show_field(fields.known[key], value, scope, key)
             elif value is not None or key not in WORDS:
                 label = f"{fields.label}.{key}" if _is_name(key) else fields.label
                 self.note(label, key)
                 self.unknown(label, value, (scope, key))
+
+    def _show_field(self, label: str, value: Any, scope: Hashable, key: str) -> None:
+        """Some vendors repeat all their sources in every chunk, which need only one look."""
+        may_repeat = scope is None and isinstance(value, list) and not self.trace
+        if may_repeat and self._last_lists.get(key) == value:
+            return
+        if not (isinstance(value, str) and self._as_blob(label, {}, key, value)):
+            self.show(label, value, (scope, key))
+        if may_repeat:
+            self._last_lists[key] = None if self._unknown else value
 
     def note(self, label: str, text: str) -> None:
         """Show one string, once."""
@@ -77,7 +92,8 @@ class Extras:
         """Show a field that we know, such as citations."""
         if isinstance(value, str):
             self.note(label, value)
-            if self.trace:
+            if self.trace and value not in WORDS:
+                self.unrepeatable = True
                 self.trace.strings.append(("other", value, 0, [value]))
         elif depth > MAX_DEPTH:
             raise _too_deep()
@@ -92,7 +108,7 @@ class Extras:
             if key not in WORDS:
                 self.note(label, key)
                 self.unknown(label, value, (place, key), depth)
-            elif not value or isinstance(value, int | float):
+            elif not value or isinstance(value, _NUMBERS):
                 continue
             elif key in _FREE_FORM:
                 self.data(label, value)
@@ -121,6 +137,7 @@ class Extras:
         for leaf in jsonio.leaves(value):
             self.note(label, leaf)
         if self.trace:
+            self.unrepeatable = True
             self.trace.json_values.append(("other", value))
 
     def unknown(self, label: str, value: Any, place: Hashable = None, depth: int = 0) -> None:
@@ -150,7 +167,8 @@ class Extras:
 
     def echo(self, container: Any) -> None:
         """Mark log-probabilities or token ids, which a redaction removes."""
-        if self.trace and _is_container(container):
+        if self.trace and container and isinstance(container, _CONTAINERS):
+            self.unrepeatable = True
             self.trace.echoes.append(container)
 
     def opaque(self, kind: str, text: str | None, key: Hashable = None) -> None:
@@ -187,11 +205,7 @@ class Extras:
         return found
 
     def media(self) -> list[Media]:
-        return list(dict.fromkeys(blob.describe() for blob in self._blobs.values()))
-
-
-def _is_container(value: Any) -> bool:
-    return isinstance(value, (dict, list))
+        return list({blob.describe(): None for blob in self._blobs.values()})
 
 
 def _is_name(key: str) -> bool:

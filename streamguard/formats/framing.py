@@ -11,6 +11,7 @@ from .parsing import NOT_JSON, load
 from .vocabulary import FILLER_COMMENTS
 
 BOM = b"\xef\xbb\xbf"
+_CR, _LF = b"\r\n"
 NOTHING: Any = object()
 Decoded = tuple[str | None, Any]
 """An event's name and its parsed payload, which is NOTHING if the unit held none."""
@@ -38,6 +39,10 @@ class Framing(ABC):
     @abstractmethod
     def rewrite(self, unit: bytes, name: str | None, payload: bytes) -> bytes:
         """The same unit around another payload."""
+
+    def reseal(self, unit: bytes) -> bytes:
+        """Make a unit sound again after its payload was edited in place."""
+        return unit
 
     def verify(self, units: Sequence[re.Match[bytes]]) -> bool:
         """Whether units that a shortcut matched are sound in the ways that it cannot see."""
@@ -138,21 +143,33 @@ class Array(Framing):
 
 
 class ServerSentEvents(Framing):
-    _BLANK_LINE = re.compile(rb"[\r\n](?:(?<=\r)\n)?+(?:\n|\r\n|\r(?!\Z))")
-    _carriage_returns = False
+    _endings = b"\n", b"\r"
+    """The line ending seen last comes first, so that the search for the other stays short."""
 
     def cut(self, buffer: bytes, start: int) -> int:
-        if not self._carriage_returns:
-            end = buffer.find(b"\n\n", start)
-            if buffer.find(b"\r", start, len(buffer) if end < 0 else end) < 0:
-                return end if end < 0 else end + 2
-            self._carriage_returns = True
-        found = self._BLANK_LINE.search(buffer, start)
-        return found.end() if found else -1
+        size = len(buffer)
+        while True:
+            usual, other = self._endings
+            end = buffer.find(usual, start)
+            earlier = buffer.find(other, start, size if end < 0 else end)
+            if earlier >= 0:
+                self._endings, end = (other, usual), earlier
+            if end < 0:
+                return -1
+            after = end + 1
+            if buffer[end] == _CR:
+                if after == size:
+                    return -1  # A line feed may yet follow.
+                after += buffer[after] == _LF
+            if end == start:
+                return after
+            start = after
 
     def decode(self, unit: bytes) -> Decoded:
         name, data, strays = None, [], []
         for line in unit.splitlines():
+            if not line:
+                break
             field, _, value = line.partition(b":")
             if field == b"data":
                 data.append(value)

@@ -1,6 +1,7 @@
 """OpenAI Chat Completions, and the many vendors that imitate it."""
 
 from collections.abc import Hashable
+from typing import Any
 
 from ..core import jsonio
 from ..core.event import Channel, ToolCall
@@ -41,10 +42,11 @@ _DETAIL = Fields("message.reasoning_details", "type id index format provider")
 _CALL = Fields("message.tool_calls", "id index type")
 _AUDIO = Fields("message.audio", "id expires_at")
 _LOGPROBS = Fields("logprobs")
+_TOTALS = ("prompt_tokens", "completion_tokens", "total_tokens")
 
 
 class ChatAssembler(Assembler):
-    filler = frozenset({b"id", b"created", b"obfuscation", b"p", b"padding"})
+    filler = frozenset(b"id request_id created obfuscation p padding".split())
     counters = frozenset(
         {b"prompt_tokens", b"completion_tokens", b"total_tokens", b"reasoning_tokens"}
     )
@@ -127,8 +129,8 @@ class ChatAssembler(Assembler):
             self._choice(index if isinstance(index, int) else position, choice)
         out.rest(body, _BODY)
 
-    def _note_counts(self, counts: object) -> None:
-        if isinstance(counts, dict) and any(count(counts, key.decode()) for key in self.counters):
+    def _note_counts(self, counts: Any) -> None:
+        if counts and any(count(counts, key) for key in _TOTALS):
             self.out.unrepeatable |= self._counted
             self.counts = counts
 
@@ -162,8 +164,12 @@ class ChatAssembler(Assembler):
         out = self.out
         if content := take(message, "content", str):
             self._write(out.part(index, "text"), content, whole)
-        if not message:
-            return
+        if sum(map(bool, message.values())) > bool(message.get("role")):
+            self._beyond_text(index, message, whole)
+        out.rest(message, _MESSAGE, index)
+
+    def _beyond_text(self, index: int, message: Json, whole: bool) -> None:
+        out = self.out
         if refusal := take(message, "refusal", str):
             self._write(out.part(index, "refusal"), refusal, whole)
         for field in ("reasoning_content", "reasoning"):
@@ -182,7 +188,6 @@ class ChatAssembler(Assembler):
             self._write(out.repeat(index, "text", None), take(audio, "transcript", str), whole)
             out.binary("audio", take(audio, "data", str), index)
             out.rest(audio, _AUDIO, index)
-        out.rest(message, _MESSAGE, index)
 
     def _reasoning(self, index: int, field: str) -> Text:
         if self._reasoning_field.setdefault(index, field) == field:

@@ -1,21 +1,16 @@
 """OpenAI Responses. A stream repeats its content up to five times, and no copy is always there."""
 
-from collections.abc import Hashable
-from dataclasses import dataclass
-from typing import Any, Literal
-
-from ..core import jsonio
 from ..core.event import Channel
 from ..core.usage import Usage
 from .assembler import Assembler, tokens
 from .extras import Fields
 from .format import Format, hosted_tool
-from .logprobs import Logprobs
 from .openai_chat import openai_error
 from .parsing import Json, count, dig, objects, string, take, take_objects
 from .reading import RequestInfo
+from .responses_items import Items, Stage, write
 from .text import Text
-from .transcript import Call, Transcript
+from .transcript import Transcript
 
 _RESPONSE = Fields(
     "response",
@@ -39,37 +34,16 @@ _EVENT = Fields(
     citations="annotation",
     server_tools="background output_format quality size",
 )
-_ITEM = Fields(
-    "item",
-    "id call_id container_id approval_request_id status role phase execution",
-    server_tools="action queries results outputs output error tools server_label revised_prompt "
-    "background output_format quality size caller",
-)
-_PART = Fields("item.content", citations="annotations", images="image_url")
-
 _PARTS: dict[str, tuple[Channel, str]] = {
     "output_text": ("text", "content"),
     "refusal": ("refusal", "content"),
     "reasoning_text": ("reasoning", "content"),
     "reasoning_summary_text": ("reasoning", "summary"),
 }
-_TEXT_CALLS = {
-    "function_call": "arguments",
-    "custom_tool_call": "input",
-    "mcp_call": "arguments",
-    "mcp_approval_request": "arguments",
-}
 _CALL_DELTAS = {
     "function_call_arguments": "function_call",
     "custom_tool_call_input": "custom_tool_call",
     "mcp_call_arguments": "mcp_call",
-}
-_BUILT_IN_CALLS = {
-    "apply_patch_call": ("operation",),
-    "shell_call": ("action",),
-    "local_shell_call": ("action",),
-    "computer_call": ("action", "actions"),
-    "tool_search_call": ("arguments",),
 }
 _ASIDES = {
     "code_interpreter_call_code": "code",
@@ -83,16 +57,6 @@ _SERVER_ITEMS = {
 _STAGES = {"in_progress", "searching", "interpreting", "generating", "completed", "failed"}
 _LIFECYCLE = {"created", "queued", "in_progress", "completed", "incomplete", "failed", "cancelled"}
 
-Stage = Literal["added", "done"]
-
-
-@dataclass(slots=True, eq=False, repr=False)
-class _Item:
-    kind: str | None = None
-    call: Call | None = None
-    draft: Any = None
-    """A built-in call's arguments as they were announced."""
-
 
 class ResponsesAssembler(Assembler):
     filler = frozenset({b"sequence_number", b"item_id", b"obfuscation"})
@@ -100,10 +64,7 @@ class ResponsesAssembler(Assembler):
     def __init__(self, out: Transcript) -> None:
         super().__init__(out)
         self._ended = False
-        self._items: dict[Hashable, _Item] = {}
-        self._by_id: dict[str, _Item] = {}
-        self._answered: set[str | None] = set()
-        self._logprobs = Logprobs(out)
+        self._items = Items(out)
 
     @staticmethod
     def recognises(payload: Json) -> bool:
@@ -127,22 +88,13 @@ class ResponsesAssembler(Assembler):
         )
 
     def close(self) -> None:
-        for item in self._items.values():
-            if item.call and item.kind == "shell_call" and item.call.id in self._answered:
-                item.call.hosted = True
-            if item.call and item.draft is not None:
-                if not item.call.values:
-                    item.call.values.append(item.draft)
-                else:
-                    for leaf in jsonio.leaves(item.draft):
-                        self.out.excerpt("tool_arguments", leaf)
-                item.draft = None
+        self._items.close()
 
     def document(self, payload: Json) -> None:
         self._ended = True
         if payload.get("object") == "list" and isinstance(payload.get("data"), list):
             self.recognised = True
-            self._output(take_objects(payload, "data"))
+            self._items.read_list(take_objects(payload, "data"))
             self.out.rest(payload, _RESPONSE)
         elif self.recognises(payload):
             # Whoever polls a background response must be able to learn that it failed.
@@ -153,7 +105,7 @@ class ResponsesAssembler(Assembler):
             self._response(payload, "done")
         elif _is_item(payload):
             self.recognised = True
-            self._output([payload])
+            self._items.read_list([payload])
         elif payload.get("error"):
             self.fail(payload["error"])
 
@@ -166,6 +118,7 @@ class ResponsesAssembler(Assembler):
             return
         subject, _, step = kind.removeprefix("response.").rpartition(".")
         if kind.startswith("response.") and self._known_event(subject, step, payload):
+            self.recognised = True
             self.out.rest(payload, _EVENT, count(payload, "output_index"))
         else:
             self.out.note("events", "" if kind == "keepalive" else kind)
@@ -176,7 +129,7 @@ class ResponsesAssembler(Assembler):
             text = self._text(subject, event)
             if text:
                 self.out.add(text, take(event, "delta", str))
-                self._logprobs.read(event, "logprobs", (text, "deltas"))
+                self._items.logprobs.read(event, "logprobs", (text, "deltas"))
             elif subject == "audio":
                 self.out.binary("audio", take(event, "delta", str), "audio")
             return bool(text) or subject == "audio"
@@ -199,49 +152,38 @@ class ResponsesAssembler(Assembler):
 
     def _copy(self, subject: str, stage: Stage, event: Json) -> bool:
         if subject == "output_item":
-            self._item(self._item_of(event), take(event, "item", dict) or {}, stage)
+            self._items.read(self._items.of(event), take(event, "item", dict) or {}, stage)
         elif subject in ("content_part", "reasoning_summary_part"):
             field = "content" if subject == "content_part" else "summary"
             key = (field, count(event, f"{field}_index"))
-            self._part(self._item_of(event), key, take(event, "part", dict) or {}, stage)
+            self._items.read_part(
+                self._items.of(event), key, take(event, "part", dict) or {}, stage
+            )
         elif text := self._text(subject, event):
             for field in ("text", "refusal", "arguments", "input", *_ASIDES.values()):
-                _write(text, take(event, field, str), stage)
-            self._logprobs.read(event, "logprobs", text, whole=True)
+                write(text, take(event, field, str), stage)
+            self._items.logprobs.read(event, "logprobs", text, whole=True)
             if subject in _CALL_DELTAS:
-                self._call(self._item_of(event), "").name(take(event, "name", str))
+                self._items.call(self._items.of(event), "").name(take(event, "name", str))
         else:
             return subject in ("output_text.annotation", "audio")
         return True
-
-    def _item_of(self, event: Json) -> _Item:
-        index = event.get("output_index")
-        key = index if isinstance(index, int) else string(event, "item_id")
-        if key is None:
-            key = string(event, "item", "id")
-        # Without an index the id says where the text goes, so a shortcut must not skip it.
-        self.out.unrepeatable |= not isinstance(key, int)
-        return self._items.get(key) or self._items.setdefault(key, _Item())
 
     def _text(self, subject: str, event: Json) -> Text | None:
         """The string that a delta extends, or that a `done` event repeats."""
         if subject in _PARTS:
             channel, field = _PARTS[subject]
-            key = self._item_of(event), (field, count(event, f"{field}_index"))
+            key = self._items.of(event), (field, count(event, f"{field}_index"))
             return self.out.part(0, channel, key)
         if subject in _CALL_DELTAS:
-            return self._call(self._item_of(event), _CALL_DELTAS[subject]).text
+            return self._items.call(self._items.of(event), _CALL_DELTAS[subject]).text
         if subject in _ASIDES:
-            place = self._item_of(event), _ASIDES[subject], count(event, "command_index")
+            place = self._items.of(event), _ASIDES[subject], count(event, "command_index")
             return self.out.aside("server_tools", place)
         if subject == "audio.transcript":
             self.out.locked.add("text")
             return self.out.repeat(0, "text", None)
         return None
-
-    def _call(self, item: _Item, kind: str) -> Call:
-        item.call = item.call or self.out.call(hosted=kind == "mcp_call")
-        return item.call
 
     def _response(self, response: Json, stage: Stage) -> None:
         self.recognised = True
@@ -252,102 +194,9 @@ class ResponsesAssembler(Assembler):
         for field in _ECHOES:
             response.pop(field, None)
         take(response, "text", dict)
-        self._output(take_objects(response, "output"), stage)
+        self._items.read_list(take_objects(response, "output"), stage)
         self.out.excerpt("output_text", take(response, "output_text", str))
         self.out.rest(response, _RESPONSE)
-
-    def _output(self, entries: list[Json], stage: Stage = "done") -> None:
-        """Read a whole list of items, whose order and ids may differ from the stream's."""
-        known = [
-            self._by_id.get(string(entry, "call_id") or "") if _is_call(entry) else None
-            for entry in entries
-        ]
-        known = [
-            item or self._by_id.get(string(entry, "id") or "")
-            for item, entry in zip(known, entries, strict=True)
-        ]
-        spare: dict[str | None, list[_Item]] = {}
-        matched = set(known)
-        for item in reversed(self._items.values()):
-            if item not in matched:
-                spare.setdefault(item.kind, []).append(item)
-        taken = set()
-        for position, (found, entry) in enumerate(zip(known, entries, strict=True)):
-            if found is None or found in taken:
-                alike = spare.get(string(entry, "type")) or spare.get(None)
-                found = alike.pop() if alike else self._new_item(position)
-            taken.add(found)
-            self._item(found, entry, stage)
-
-    def _new_item(self, position: int) -> _Item:
-        key = ("listed", len(self._items)) if position in self._items else position
-        return self._items.setdefault(key, _Item())
-
-    def _item(self, item: _Item, entry: Json, stage: Stage) -> None:
-        out = self.out
-        call_id = string(entry, "call_id") if _is_call(entry) else None
-        for key in filter(None, (call_id, string(entry, "id"))):
-            self._by_id[key] = item
-        kind = take(entry, "type", str) or ""
-        item.kind = item.kind or kind
-        if kind in _TEXT_CALLS or kind in _BUILT_IN_CALLS:
-            self._call_item(item, kind, entry, stage)
-        elif kind not in ("message", "reasoning"):
-            self._server_item(item, kind, entry, stage)
-        for field in ("content", "summary"):
-            for position, part in enumerate(take_objects(entry, field)):
-                self._part(item, (field, position), part, stage)
-        out.sign(take(entry, "encrypted_content", str), "encrypted_content")
-        out.rest(entry, _ITEM, item)
-
-    def _call_item(self, item: _Item, kind: str, entry: Json, stage: Stage) -> None:
-        call = self._call(item, kind)
-        call.id = call.id or string(entry, "call_id") or string(entry, "id")
-        call.hosted = kind in ("mcp_call", "mcp_approval_request") or (
-            kind == "tool_search_call" and entry.get("execution") == "server"
-        )
-        call.name(take(entry, "name", str) if kind in _TEXT_CALLS else kind)
-        for field in _BUILT_IN_CALLS.get(kind) or (_TEXT_CALLS[kind],):
-            value = entry.pop(field, None)
-            if isinstance(value, str):
-                _write(call.text, "" if (stage, value) == ("added", "{}") else value, stage)
-            elif value is not None and stage == "added" and item.draft is None:
-                item.draft = value
-            elif value is not None:
-                call.values.append(value)
-
-    def _server_item(self, item: _Item, kind: str, entry: Json, stage: Stage) -> None:
-        self.out.note("server_tools", kind)
-        if kind == "shell_call_output":
-            self._answered.add(string(entry, "call_id") or "")
-        elif kind == "image_generation_call":
-            self.out.binary("image", take(entry, "result", str))
-        if code := take(entry, "code", str):
-            _write(self.out.aside("server_tools", (item, "code", 0)), code, stage)
-
-    def _part(self, item: _Item, key: tuple[str, int], part: Json, stage: Stage) -> None:
-        out = self.out
-        kind = take(part, "type", str) or ""
-        if kind not in _PARTS and kind not in ("summary_text", "text"):
-            out.note("item.content", kind)
-        thought = item.kind == "reasoning" or kind in ("reasoning_text", "summary_text")
-        text = out.part(0, "reasoning" if thought else "text", (item, key))
-        _write(text, take(part, "text", str), stage)
-        if refusal := take(part, "refusal", str):
-            _write(out.part(0, "refusal", (item, key)), refusal, stage)
-        self._logprobs.read(part, "logprobs", text, whole=True)
-        out.rest(part, _PART, (item, key))
-
-
-def _write(text: Text, value: str | None, stage: Stage) -> None:
-    if value and stage == "added" and not text.opening:
-        text.opening = value
-    else:
-        text.copy(value)
-
-
-def _is_call(entry: Json) -> bool:
-    return (string(entry, "type") or "").endswith("_call")
 
 
 def _is_item(payload: Json) -> bool:

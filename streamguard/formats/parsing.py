@@ -15,6 +15,8 @@ NOT_JSON: Any = object()
 MAX_DEPTH = 64
 
 _ZEROED_DIGITS = bytes.maketrans(b"123456789", b"0" * 9)
+_ESCAPE = ord("\\")
+_NUMBERS = (int, float)
 _PAST_64_BITS = b"0" * 19
 _ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])+')
 
@@ -37,6 +39,8 @@ def load(raw: bytes) -> Any:
 
 
 def _is_whole(value: Any, raw: bytes) -> bool:
+    if len(raw) > 4096 and (keys := _keys_at_most(raw)) and keys == _exact_keys(value, keys):
+        return True
     again = orjson.dumps(value)
     if again == raw:
         return True
@@ -46,6 +50,34 @@ def _is_whole(value: Any, raw: bytes) -> bool:
         and b"\\u0022" not in raw
         and _PAST_64_BITS not in raw.translate(_ZEROED_DIGITS)
     )
+
+
+def _keys_at_most(raw: bytes) -> int | None:
+    """Count the colons that may follow a key. None if the JSON is not mostly long strings."""
+    keys, at = 0, 0
+    for _ in range(len(raw) // 200):
+        at = raw.find(b":", at + 1)
+        if at < 0:
+            return keys
+        if raw[at - 1] in b'" \t\r\n' and (raw[at - 2] != _ESCAPE or raw[at - 3] == _ESCAPE):
+            keys += 1
+    return None
+
+
+def _exact_keys(value: Any, limit: int) -> int | None:
+    """Count the keys. None if a number may have been rounded, or there are far more items."""
+    keys, items = 0, [value]
+    for item in items:
+        if type(item) is dict:
+            keys += len(item)
+            items += item.values()
+        elif type(item) is list:
+            items += item
+            if len(items) > 4 * limit:
+                return None
+        elif type(item) is float and abs(item) >= 2**63:
+            return None
+    return keys
 
 
 def _keep_repeats(pairs: list[tuple[str, Any]]) -> Json:
@@ -110,12 +142,12 @@ def take_objects(members: Json, key: str) -> list[Json]:
     items = members.get(key)
     if not isinstance(items, list):
         return []
-    objects = [item for item in items if isinstance(item, dict)]
-    if len(objects) == len(items):
-        del members[key]
-    else:
-        members[key] = [item for item in items if not isinstance(item, dict)]
-    return objects
+    for item in items:
+        if not isinstance(item, dict):
+            members[key] = [other for other in items if not isinstance(other, dict)]
+            return objects(items)
+    del members[key]
+    return items
 
 
 def dig(value: Any, *keys: str) -> Any:
@@ -131,8 +163,9 @@ def string(value: Any, *keys: str) -> str | None:
 
 def count(value: Any, *keys: str) -> int:
     """A token count; 0 unless it is a plausible number."""
-    found = dig(value, *keys)
-    return int(found) if type(found) in (int, float) and 0 < found < 1e12 else 0
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return int(value) if value and type(value) in _NUMBERS and 0 < value < 1e12 else 0
 
 
 def objects(value: Any) -> list[Json]:

@@ -112,7 +112,7 @@ class ResponseReader:
         position = 0
         if self.framing is None and (kind := sniff(buffer, self._framings)):
             self.framing = kind(self._assembler)
-            if self.framing.streamed and self._out.trace is None:
+            if self.framing.streamed:
                 self._shortcut = Shortcut(self._assembler, self.framing)
             position = len(BOM) if buffer.startswith(BOM) else 0
         if self.framing:
@@ -130,7 +130,9 @@ class ResponseReader:
         out, shortcut = self._out, self._shortcut
         while True:
             if shortcut:
-                position = shortcut.run(buffer, position)
+                position = shortcut.run(buffer, position, self._offset)
+            if position == len(buffer):
+                return position
             end = framing.cut(buffer, position)
             if end < 0:
                 return position

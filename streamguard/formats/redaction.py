@@ -2,15 +2,17 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ..core import jsonio
+from ..core.errors import IncompleteOutput
 from ..core.event import Channel, Event
 from .format import Format
+from .framing import Framing
 from .parsing import NOT_JSON, load
 from .reader import ResponseReader
-from .reading import CannotRedact
+from .reading import CannotRedact, Reader
 from .text import mend
 from .trace import Piece, Trace
 from .transcript import Transcript
@@ -32,25 +34,29 @@ def redact(format: Format, body: bytes, content_type: str, edits: Edits) -> byte
         return body
     try:
         result = _rewrite(format, body, changes)
-    except RecursionError:
-        result = None
-    if result is None:
-        raise CannotRedact("the response nests too deeply to be rewritten")
-    reader = format.reader(200, content_type)
-    reader.feed(result)
-    for channel, text in Event("output", "", output=reader.finish().output).strings():
-        if (channel, text) in changes:
-            where = "a tool's name" if channel == "tool_name" else "a field that we do not know"
-            raise CannotRedact(f"a match lies in {where}, which cannot be rewritten safely")
+        remaining = changes.keys() & _strings(format.reader(200, content_type), result)
+    except (IncompleteOutput, RecursionError):
+        remaining = None
+    if remaining is None:
+        raise CannotRedact("the response is an error, or too irregular to be rewritten")
+    if remaining:
+        in_name = any(channel == "tool_name" for channel, _ in remaining)
+        where = "a tool's name" if in_name else "a field that we do not know"
+        raise CannotRedact(f"a match lies in {where}, which cannot be rewritten safely")
     return result
+
+
+def _strings(reader: Reader, body: bytes) -> set[tuple[Channel, str]]:
+    reader.feed(body)
+    return set(Event("output", "", output=reader.finish().output).strings())
 
 
 def _rewrite(format: Format, body: bytes, changes: _Changes) -> bytes:
     trace = Trace()
     transcript = Transcript(trace)
     reader = ResponseReader(format.name, format.assembler(transcript), format.framings)
-    reader.feed(body)
-    shown = set(Event("output", "", output=reader.finish().output).strings())
+    shown = _strings(reader, body)
+    assert reader.framing is not None
     for channel, text in changes:
         if (channel, text) not in shown:
             raise CannotRedact("a match lies in a string that this response does not hold")
@@ -62,15 +68,29 @@ def _rewrite(format: Format, body: bytes, changes: _Changes) -> bytes:
             _spread(pieces, [(start - offset, end - offset, new) for start, end, new in spans])
     for channel, pieces in trace.json_texts:
         _spread(pieces, _json_changes(mend("".join(pieces)), channel, changes))
-    rebuilder, position = _Rebuilder(trace, changes), 0
     parts: list[bytes] = []
+    position = 0
+    for start, end, unit in sorted(_changed_units(reader.framing, body, trace, changes)):
+        parts += body[position:start], unit
+        position = end
+    return b"".join([*parts, body[position:]])
+
+
+def _changed_units(
+    framing: Framing, body: bytes, trace: Trace, changes: _Changes
+) -> Iterator[tuple[int, int, bytes]]:
+    rebuilder = _Rebuilder(trace, changes)
     for event in trace.events:
         payload = rebuilder.rebuild(event.payload)
-        if reader.framing and (written := jsonio.dumps(payload)) != jsonio.dumps(event.payload):
-            unit = reader.framing.rewrite(body[event.start : event.end], event.name, written)
-            parts += body[position : event.start], unit
-            position = event.end
-    return b"".join([*parts, body[position:]])
+        if payload != event.payload:
+            unit = framing.rewrite(body[event.start : event.end], event.name, jsonio.dumps(payload))
+            yield event.start, event.end, unit
+    for offset, match, piece in trace.deltas:
+        if piece.replacement is not None:
+            start, end = match.span(match.lastindex or 0)
+            before, after = match.string[match.start() : start], match.string[end : match.end()]
+            unit = framing.reseal(before + jsonio.dumps(piece.replacement)[1:-1] + after)
+            yield offset + match.start(), offset + match.end(), unit
 
 
 def _merged(text: str, spans: Iterable[tuple[int, int]]) -> list[_Change]:
@@ -109,7 +129,9 @@ def _spread(pieces: Sequence[str], changes: list[_Change]) -> None:
     for piece, text in zip(pieces, texts, strict=True):
         while first < len(changes) and changes[first][1] <= offset:
             first += 1
-        new = _apply(text, (changes[at] for at in range(first, len(changes))), offset)
+        new = text
+        if first < len(changes) and changes[first][0] < offset + len(text):
+            new = _apply(text, (changes[at] for at in range(first, len(changes))), offset)
         if new != piece and isinstance(piece, Piece):
             piece.replacement = new
         offset += len(text)

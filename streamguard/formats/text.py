@@ -50,10 +50,13 @@ class Text:
 
     def versions(self) -> list[str]:
         """The string, then each copy that is not merely its start or its end."""
-        joined = mend("".join(self._blocks + self._fragments))
+        pieces = self._blocks + self._fragments
+        joined = pieces[0] if len(self._fragments) == len(pieces) == 1 else mend("".join(pieces))
         copies = self._copies
         if not copies and not self.opening:
             return [joined] if joined else []
+        if len(copies) == 1 and not self.opening and joined in ("", copies[0]):
+            return copies[:]
         if self.opening and joined not in copies:
             joined = mend(self.opening + joined)
         found = [joined, *copies, self.opening]

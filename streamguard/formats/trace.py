@@ -1,5 +1,6 @@
 """Where each string of an output stood in the response. Only redaction pays for this."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -25,6 +26,8 @@ class TracedEvent:
 class Trace:
     def __init__(self) -> None:
         self.events: list[TracedEvent] = []
+        self.deltas: list[tuple[int, re.Match[bytes], Piece]] = []
+        """Events that a shortcut read: their buffer's offset, the match, and its group's text."""
         self.strings: list[tuple[Channel, str, int, Sequence[str]]] = []
         """A shown string, an offset in it, and pieces that spell it from there."""
         self.json_texts: list[tuple[Channel, Sequence[str]]] = []

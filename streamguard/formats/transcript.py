@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterator
 from typing import Any
 
 from ..core import jsonio
+from ..core.errors import MalformedOutput
 from ..core.event import Channel, Output, ToolCall
 from .extras import Extras
 from .parsing import parse_arguments, shallow, unescape
@@ -11,6 +12,7 @@ from .text import Text, TracedText, mend, offset_in
 from .trace import Trace
 
 _CHANNELS: tuple[Channel, ...] = ("text", "reasoning", "refusal")
+_NAMES = 8
 _SEARCHES = 256
 """How many excerpts are looked for in the text. Later ones are shown, which keeps this linear."""
 
@@ -28,7 +30,9 @@ class Call:
         self.hosted = hosted
 
     def name(self, name: str | None) -> None:
-        if name and name not in self.names[:4]:
+        if name and name not in self.names:
+            if len(self.names) == _NAMES:
+                raise MalformedOutput("the copies of one tool call give it many different names")
             self.names.append(name)
 
 

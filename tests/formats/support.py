@@ -162,3 +162,10 @@ def chat_call(*fragments):
     first = {"tool_calls": [{"index": 0, "id": "a", "function": {"name": "f"}}]}
     rest = [{"tool_calls": [{"index": 0, "function": {"arguments": part}}]} for part in fragments]
     return chat(first, *rest)
+
+
+def nodes(value, path=()):
+    yield path, value
+    if isinstance(value, dict | list):
+        for key, member in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from nodes(member, (*path, key))

@@ -1,0 +1,79 @@
+"""The shape of a delta: its bytes, with a group for each text and a gap for each filler value."""
+
+import re
+from collections.abc import Sequence
+from functools import lru_cache
+
+from .assembler import Assembler
+from .parsing import load
+
+_STRING = rb'[^"\\]*+(?:\\.[^"\\]*+)*+'
+_MEMBER = re.compile(rb'"(\w+)"(\s*:\s*)("' + _STRING + rb'"|\d+(?![.eE\d]))')
+_SSE_ID = re.compile(rb"((?:event:.*\n)?id: ?)\d+(?=[\r\n])")
+_NUMBER = rb"(?:0|[1-9][0-9]{0,17}+)"
+_GAPS = {"filler": rb'"[!#-\[\]-~]*+"', "number": _NUMBER, "counter": _NUMBER, "padding": rb" *+"}
+
+Shape = tuple[bytes | str | int, ...]
+"""Literal bytes, names of gaps, and the numbers of texts."""
+Margins = tuple[int, int]
+
+
+def shape_of(
+    unit: bytes, fragments: Sequence[str], assembler: type[Assembler], margins: Margins
+) -> Shape | None:
+    """The shape of an event that appended `fragments`, if we can tell where they stood."""
+    unit = unit[margins[0] : len(unit) - margins[1]]
+    top_level = load(unit[unit.find(b"{") : unit.rfind(b"}") + 1])
+    if not isinstance(top_level, dict):
+        return None
+    shape: list[bytes | str | int] = []
+    if numbered := _SSE_ID.match(unit):
+        shape += numbered[1], "number"
+        unit = unit[numbered.end() :]
+    pieces = _MEMBER.split(unit)
+    found: list[str] = []
+    for at in range(0, len(pieces) - 1, 4):
+        before, key, colon, value = pieces[at : at + 4]
+        quoted = b'"%b"' % key
+        shape.append(before + quoted + colon)
+        is_filler = key in assembler.filler and key.decode() in top_level
+        is_filler = is_filler and unit.count(quoted) == 1
+        if not value.startswith(b'"'):
+            number = "number" if is_filler else value
+            shape.append("counter" if key in assembler.counters else number)
+        elif (text := load(value)) in fragments:
+            found.append(text)
+            shape.append(found.index(text))
+        else:
+            shape.append("filler" if is_filler else value)
+    if sorted(found) != sorted(fragments):
+        return None  # Another field happens to equal the text.
+    inner, brace, end = pieces[-1].rpartition(b"}")
+    shape += inner.rstrip(b" "), "padding", brace
+    if not margins[1]:
+        shape += "padding", end.lstrip(b" ")
+    elif end:
+        shape.append(end)
+    return tuple(shape)
+
+
+@lru_cache(maxsize=512)
+def pattern_of(shapes: tuple[Shape, ...], margins: Margins) -> re.Pattern[bytes]:
+    """A pattern for any of `shapes`. Equal texts share a group, and must stay equal."""
+    alternatives, groups = [], 0
+    for shape in shapes:
+        source = b""
+        numbers: dict[int, int] = {}
+        for item in shape:
+            if isinstance(item, bytes):
+                source += re.escape(item)
+            elif isinstance(item, str):
+                source += _GAPS[item]
+            elif item in numbers:
+                source += b'"(?:\\%d)"' % numbers[item]
+            else:
+                numbers[item] = groups = groups + 1
+                source += b'"(' + _STRING + b')"'
+        alternatives.append(source)
+    head, tail = (b"(?s:.{%d})" % size if size else b"" for size in margins)
+    return re.compile(head + b"(?:" + b"|".join(alternatives) + b")" + tail)

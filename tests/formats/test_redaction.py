@@ -1,0 +1,163 @@
+import json
+import random
+import re
+
+import pytest
+
+from streamguard.formats import FORMATS, CannotRedact, redact
+from streamguard.testing import Reply, render
+from tests.formats.sdks import sdk_reads
+from tests.formats.support import chat, chat_call, chunk, fixture, nodes, read, sees, sse, strings
+
+MARK = "[REDACTED]"
+
+
+def edits_for(reading, pattern, skip=()):
+    found = {
+        (channel, text): [match.span() for match in re.finditer(pattern, text)]
+        for channel, text in strings(reading)
+        if channel not in skip
+    }
+    return {key: spans for key, spans in found.items() if spans}
+
+
+def without(name, body, pattern, skip=()):
+    edits = edits_for(read(name, body), pattern, skip)
+    assert edits
+    return redact(FORMATS[name], body, "", edits)
+
+
+@pytest.mark.parametrize("stem", ["answer-stream", "answer-plain"])
+@pytest.mark.parametrize("name", FORMATS)
+def test_the_real_sdk_reads_the_result(name, stem):
+    case = fixture(name, stem)
+    signed = name in ("anthropic", "bedrock-converse")
+    body = without(name, case.body, "Marigold", skip=["reasoning"] * signed)
+    expected = case.expected
+    text, everything = sdk_reads(name, body, expected["content_type"], expected["streamed"])
+    assert text == expected["text"][0].replace("Marigold", MARK)
+    assert "Marigold" not in everything.replace(expected["reasoning"][0] * signed or "\0", "")
+    output = case.read(body).output
+    assert output.tool_calls[0].arguments == {"boat": f"the {MARK}", "seats": 2}
+    assert signed or not re.search(rb"Mar|gold", body)
+
+
+def test_random_spans_in_every_response(cases):
+    chance = random.Random(5)
+    for case in cases:
+        if not case.expected["complete"]:
+            continue
+        before = case.read()
+        for text in filter(None, before.output.text + before.output.refusal):
+            channel = "text" if text in before.output.text else "refusal"
+            start = chance.randrange(len(text))
+            end = min(start + chance.randint(1, 30), len(text))
+            middle = (start + end) // 2
+            spans = [(middle, end), (start, middle + 1)]
+            if case.path.stem == "audio":
+                with pytest.raises(CannotRedact, match="audio"):
+                    redact(FORMATS[case.format], case.body, "", {(channel, text): spans})
+                continue
+            after = case.read(redact(FORMATS[case.format], case.body, "", {(channel, text): spans}))
+            new = text[:start] + MARK + text[end:]
+            old = getattr(before.output, channel)
+            assert getattr(after.output, channel) == [new if t == text else t for t in old], case
+            assert after.output.reasoning == before.output.reasoning, case
+            assert after.output.tool_calls == before.output.tool_calls, case
+            assert after.usage == before.usage, case
+
+
+def test_every_argument_and_citation_string_can_go(cases):
+    for case in cases:
+        if not case.expected["complete"]:
+            continue
+        before = case.read()
+        known = set(before.output.other.get("citations", ()))
+        edits = {
+            (channel, text): [(0, 1)]
+            for channel, text in strings(before)
+            if (channel == "tool_arguments" and is_string_value(text, before)) or text in known
+        }
+        after = case.read(redact(FORMATS[case.format], case.body, "", edits))
+        assert not edits.keys() & set(strings(after)), case
+        assert len(after.output.tool_calls) == len(before.output.tool_calls), case
+
+
+def is_string_value(text, reading):
+    calls = reading.output.tool_calls
+    return any(value == text for call in calls for _, value in nodes(call.arguments))
+
+
+@pytest.mark.parametrize("name", ["anthropic", "bedrock-converse"])
+def test_signed_reasoning_is_refused(name):
+    with pytest.raises(CannotRedact, match="signed reasoning") as caught:
+        without(name, fixture(name, "answer-stream").body, "Marigold")
+    assert "Marigold" not in repr(caught.value) and caught.value.__context__ is None
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        chat({"content": "a secret"}, {"novel": "a secret"}),
+        chat({"annotations": [{"novel": "a secret"}]}),
+        chat({"tool_calls": [{"index": 0, "function": {"name": "secret"}}]}),
+        b": a secret\n\n" + chat({"content": "a"}),
+    ],
+)
+def test_what_we_do_not_understand_is_refused(body):
+    with pytest.raises(CannotRedact):
+        without("openai-chat", body, "secret")
+
+
+@pytest.mark.parametrize(
+    ("fragments", "pattern", "arguments"),
+    [
+        (['{"a": "x \\u00', "73ec", 'ret\\n\\"y"}'], "secret", {"a": f'x {MARK}\n"y'}),
+        (['{"sec', 'ret": [1]}'], "secret", {MARK: [1]}),
+        (['{"n": 41111111', '11111111, "m": 4}'], r"\d{16}", {"n": MARK, "m": 4}),
+        (['{"a": "secret", "a": "b"}'], "secret", {"a": "b", "a (repeated 0)": MARK}),
+        (['{"a": "cut sec', "ret"], "secret", '{"a": "cut ' + MARK),
+        (['{"a": "x\\ncut sec', "ret"], "secret", '{"a": "x\\ncut ' + MARK),
+    ],
+)
+def test_tool_arguments(fragments, pattern, arguments):
+    body = without("openai-chat", chat_call(*fragments), pattern)
+    assert read("openai-chat", body).output.tool_calls[0].arguments == arguments
+
+
+@pytest.mark.parametrize("lead", [0, 80])
+def test_spans_count_a_split_surrogate_pair_as_one_character(lead):
+    pieces = ["x"] * lead + ["a\ud83d", "", "\ude00 sec", "ret \ud83d", "\ude00"]
+    body = without("openai-chat", chat(*({"content": piece} for piece in pieces)), "secret")
+    assert read("openai-chat", body).output.text == ["x" * lead + f"a😀 {MARK} 😀"]
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_a_long_stream_keeps_its_other_events(name):
+    events = render(Reply("word " * 200 + "secret " + "word " * 200), name, True)[1]
+    body = without(name, b"".join(events), "secret")
+    assert read(name, body).output.text == ["word " * 200 + f"{MARK} " + "word " * 200]
+    assert sum(event not in body for event in events) <= 7
+
+
+def test_token_echoes_go():
+    body = without("ollama", fixture("ollama", "generate").body, "Marigold")
+    assert json.loads(body.splitlines()[-1])["context"] == []
+    body = without("openai-chat", fixture("openai-chat", "answer-stream").body, "Marigold")
+    assert b'logprob"' not in body and not sees(read("openai-chat", body), "barge")
+    events = [chunk({"content": "secret "}) for _ in range(80)]
+    for event in events:
+        event["choices"][0]["token_ids"] = [4242]
+    assert b"4242" not in without("openai-chat", sse(*events, b"[DONE]"), "secret")
+
+
+def test_sources_repeated_in_every_chunk_go_from_each():
+    events = [chunk({"content": "a"}, citations=["https://secret.example"])] * 80
+    assert b"secret" not in without("openai-chat", sse(*events, b"[DONE]"), "secret")
+
+
+def test_a_copy_that_differs_is_redacted_too():
+    case = fixture("openai-responses", "answer-stream")
+    start, _, end = case.body.rpartition(b"The ferry")
+    body = without(case.format, start + b"A boat" + end, "Marigold")
+    assert len(case.read(body).output.text) == 2 and b"Marigold" not in body
