@@ -1,8 +1,9 @@
 """One tool call: authorized before it runs, and its result before it is released."""
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any
 
@@ -22,6 +23,16 @@ from .invoke import invoke
 from .stoppable import Stoppable
 from .tool_types import ToolContext, ToolFunction, ToolResult
 from .values import redact_json, to_json
+
+authorized: ContextVar[Callable[..., ToolContext | None] | None] = ContextVar(
+    "streamguard_authorized", default=None
+)
+"""While an adapter runs a tool: gives its context to a second entry for that same action, as
+from `@guard.tool` on the tool's function, which then is not judged or counted again."""
+
+
+class Suspended(Exception):
+    """The tool paused through its framework, which will enter it again; its approval stands."""
 
 
 async def run_tool(
@@ -44,6 +55,9 @@ async def run_tool(
             f"the tool {name[:100]!r} is not declared; name it in Guard(tools=[...]), in the "
             "config file's `tools`, or with @guard.tool"
         )
+    if (covers := authorized.get()) and (context := covers(gate, name, arguments, facts, industry)):
+        value = await invoke(function, context, run, gate.limits.max_event_bytes)
+        return ToolResult("executed", value)
     odd: list[object] = []
     call = ToolCall(name, to_json(arguments, odd), call_id, declared=True)
     event = Event("tool_call", run.task_id, run.facts, task_usage=run.usage, tool=call)
@@ -192,8 +206,9 @@ class _Action:
     async def _execute_claimed(
         self, claim: approvals.Claim, given: Any, evidence: str
     ) -> ToolResult:
-        """Whatever happens from here, the review ends, and the tool never starts again."""
+        """Unless the tool suspends itself, the review ends, and the tool never starts again."""
         reviews, stored = approvals.review_store(self._gate), None
+        unfinished: Any = "unknown"
         try:
             value = await self._call(claim.event, given, evidence)
             stored = {"withheld": True}
@@ -202,10 +217,13 @@ class _Action:
                     claim.event, claim.decision, value, claim.event, claim.review
                 )
             return result
+        except Suspended:
+            unfinished = "approved"
+            raise
         finally:
             with waiting.shielded(), suppress(StoreError):  # The lease then lapses to `unknown`.
                 if stored is None:
-                    await reviews.finish(claim.review.id, "unknown")
+                    await reviews.finish(claim.review.id, unfinished)
                 else:
                     await reviews.finish(claim.review.id, "executed", jsonio.dumps(stored))
 

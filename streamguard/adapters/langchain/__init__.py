@@ -1,0 +1,25 @@
+"""LangChain and LangGraph.
+
+create_agent(model, tools, middleware=governed(guard, *other_middleware))
+model, tools = govern(guard, model, tools)  # for a graph or chain of your own
+"""
+
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+from langchain_core.tools import BaseTool
+
+from ..frameworks import HasGate
+from .middleware import governed
+from .models import govern_model
+from .tools import govern_tool
+
+__all__ = ["govern", "governed"]
+
+Model = TypeVar("Model")
+
+
+def govern(guard: HasGate, model: Model, tools: Sequence[Any] = ()) -> tuple[Model, list[BaseTool]]:
+    """Governed copies of a chat model and of the tools that it may call. Use only the copies."""
+    copies = [govern_tool(guard.gate, each) for each in tools]
+    return govern_model(guard.gate, model, {each.name for each in copies}), copies

@@ -1,0 +1,107 @@
+"""Middleware for `create_agent`, in two parts with the application's own between them."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from langchain.agents.middleware import AgentMiddleware
+from langchain_core.tools import BaseTool
+from langgraph.errors import GraphBubbleUp
+
+from ...core.errors import ConfigError, ReviewPending
+from ...gate.gate import Gate
+from ..errors import dressed
+from ..frameworks import HasGate
+from .models import govern_model, is_model
+from .scope import current_scope
+from .tools import govern_tool
+
+Middleware = AgentMiddleware[Any, Any, Any]
+
+
+def governed(guard: HasGate, *middleware: Middleware) -> list[Middleware]:
+    """The whole `middleware=` list for a governed agent; pass any other middleware in here."""
+    inner = [_with_governed_models(guard.gate, each) for each in middleware]
+    return [StreamGuardRun(guard.gate), *inner, StreamGuardGate(guard.gate)]
+
+
+def _with_governed_models(gate: Gate, middleware: Middleware) -> Middleware:
+    """Middleware that summarises, routes or selects tools calls models of its own."""
+    attributes = vars(middleware).items()
+    models = {name: govern_model(gate, value) for name, value in attributes if is_model(value)}
+    if models:
+        middleware = copy.copy(middleware)
+        vars(middleware).update(models)
+    return middleware
+
+
+class _Part(Middleware):
+    def __init__(self, gate: Gate) -> None:
+        self._gate = gate
+
+
+class StreamGuardRun(_Part):
+    """Outermost: a denial or a hold stands, whatever a retry or fallback made of it."""
+
+    @contextmanager
+    def _standing(self) -> Iterator[None]:
+        scope = current_scope(self._gate)
+        try:
+            with scope.invocation.active():
+                yield
+        except GraphBubbleUp:
+            raise
+        except Exception:
+            if scope.invocation.failure(scope.step) is None:
+                raise
+        if failure := scope.invocation.failure(scope.step):
+            is_held = isinstance(failure, ReviewPending)
+            raise (scope.pause(failure) if is_held else failure) from None  # type: ignore[arg-type]
+
+    def wrap_model_call(self, request: Any, handler: Any) -> Any:
+        with self._standing():
+            return handler(request)
+
+    async def awrap_model_call(self, request: Any, handler: Any) -> Any:
+        with self._standing():
+            return await handler(request)
+
+    def wrap_tool_call(self, request: Any, handler: Any) -> Any:
+        with self._standing():
+            return handler(request)
+
+    async def awrap_tool_call(self, request: Any, handler: Any) -> Any:
+        with self._standing():
+            return await handler(request)
+
+
+class StreamGuardGate(_Part):
+    """Innermost: it governs whichever model and tool the other middleware settled on."""
+
+    def _model_request(self, request: Any, handler: Any) -> Any:
+        if not getattr(handler, "__name__", "").startswith("_execute_model"):
+            message = (
+                "middleware listed after governed(guard) could swap in an ungoverned model; "
+                "pass it inside, as governed(guard, other)"
+            )
+            raise dressed(ConfigError(message))
+        tools = {each.name for each in request.tools if isinstance(each, BaseTool)}
+        return request.override(model=govern_model(self._gate, request.model, tools))
+
+    def _tool_request(self, request: Any) -> Any:
+        if request.tool is None:  # The framework tells the model that there is no such tool.
+            return request
+        return request.override(tool=govern_tool(self._gate, request.tool))
+
+    def wrap_model_call(self, request: Any, handler: Any) -> Any:
+        return handler(self._model_request(request, handler))
+
+    async def awrap_model_call(self, request: Any, handler: Any) -> Any:
+        return await handler(self._model_request(request, handler))
+
+    def wrap_tool_call(self, request: Any, handler: Any) -> Any:
+        return handler(self._tool_request(request))
+
+    async def awrap_tool_call(self, request: Any, handler: Any) -> Any:
+        return await handler(self._tool_request(request))

@@ -1,0 +1,127 @@
+"""Governed copies of tools.
+
+The gate sits at `_run`, below validation and callbacks: rules see the validated arguments, and no
+tracer or event stream sees a result before the gate has.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import wraps
+from typing import Any
+
+from langchain_core.messages import BaseMessage, ToolMessage, message_to_dict, messages_from_dict
+from langchain_core.tools import BaseTool
+from langchain_core.tools import tool as as_tool
+from langgraph.errors import GraphBubbleUp
+from langgraph.types import Command, Send
+
+from ...core import waiting
+from ...core.errors import ConfigError, ReviewPending, ToolRejected
+from ...gate.gate import Gate
+from ..errors import dressed
+from ..frameworks import Codec, ResultView, as_authorized, rejection_text
+from .scope import current_scope
+
+_GATES = "_streamguard_gates"
+_CALL = "_streamguard_call"
+
+
+@dataclass(slots=True, repr=False)
+class _Call:
+    id: str | None
+    arguments: dict[str, Any]
+    """What the model chose, without what the framework injects."""
+    positional: list[str]
+
+    def applied(self, allowed: Any, kwargs: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+        given = as_authorized(self.arguments, allowed)
+        return [given.pop(name) for name in self.positional], kwargs | given
+
+
+def govern_tool(gate: Gate, tool: Any) -> BaseTool:
+    original: Any = tool if isinstance(tool, BaseTool) else as_tool(tool)
+    gates = vars(original).get(_GATES, ())
+    if gate in gates:
+        return original  # type: ignore[no-any-return]
+    if gates:
+        raise dressed(ConfigError(f"another guard already governs the tool {original.name!r}"))
+    _require_standard_entry(original)
+
+    def to_args_and_kwargs(tool_input: Any, call_id: str | None) -> Any:
+        args, kwargs = original._to_args_and_kwargs(tool_input, call_id)
+        names = (
+            [*original.args, *(f"arg{n}" for n in range(len(args)))][: len(args)] if args else []
+        )
+        chosen = dict(zip(names, args, strict=True)) | original._filter_injected_args(kwargs)
+        return (), {**kwargs, _CALL: _Call(call_id, chosen, names)}
+
+    @wraps(original._run)
+    def run(**kwargs: Any) -> Any:
+        call = kwargs.pop(_CALL)
+
+        def execute(allowed: Any) -> Any:
+            args, keywords = call.applied(allowed, kwargs)
+            return original._run(*args, **keywords)
+
+        return waiting.drive(_through_gate(gate, original, call, execute))
+
+    @wraps(original._arun)
+    async def arun(**kwargs: Any) -> Any:
+        call = kwargs.pop(_CALL)
+
+        async def execute(allowed: Any) -> Any:
+            args, keywords = call.applied(allowed, kwargs)
+            return await original._arun(*args, **keywords)
+
+        return await _through_gate(gate, original, call, execute)
+
+    twin: BaseTool = original.model_copy()
+    vars(twin).update({_GATES: (gate,)}, _to_args_and_kwargs=to_args_and_kwargs, _run=run)
+    if type(original)._arun is not BaseTool._arun:  # Which only calls `_run` on a thread.
+        vars(twin)["_arun"] = arun
+    return twin
+
+
+def _require_standard_entry(tool: BaseTool) -> None:
+    for name in ("invoke", "ainvoke", "run", "arun"):
+        if not getattr(type(tool), name).__module__.startswith("langchain_core."):
+            message = (
+                f"cannot govern the tool {tool.name!r}, whose own {name}() may skip the gate; "
+                "call it from a function under @tool"
+            )
+            raise dressed(ConfigError(message))
+
+
+async def _through_gate(
+    gate: Gate, tool: BaseTool, call: _Call, execute: Callable[[Any], Any]
+) -> Any:
+    scope, paired = current_scope(gate), tool.response_format == "content_and_artifact"
+    try:
+        value = await scope.invocation.call_tool(
+            tool.name,
+            call.arguments,
+            execute,
+            ResultView(*_CODECS),
+            call_id=call.id,
+            pauses=(GraphBubbleUp,),
+        )
+    except ReviewPending as pending:
+        raise scope.pause(pending) from None
+    except ToolRejected as rejected:
+        if call.id is None:
+            raise
+        text = rejection_text(rejected)
+        value = ToolMessage(text, tool_call_id=call.id, name=tool.name, status="error")
+        return (value, None) if paired else value
+    return tuple(value) if paired and isinstance(value, list) else value
+
+
+def _attributes(*names: str) -> Callable[[Any], dict[str, Any]]:
+    return lambda value: {name: getattr(value, name) for name in names}
+
+
+_CODECS = (
+    Codec(BaseMessage, message_to_dict, lambda **fields: messages_from_dict([fields])[0]),
+    Codec(Command, _attributes("graph", "update", "resume", "goto"), Command),
+    Codec(Send, _attributes("node", "arg"), Send),
+)

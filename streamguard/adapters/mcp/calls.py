@@ -1,0 +1,94 @@
+"""One `tools/call` through the gate, on either side of the connection."""
+
+import hashlib
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
+
+from mcp.shared._middleware import dump_payload
+from mcp.shared.exceptions import MCPError
+from mcp_types.methods import is_input_required
+
+from ...core import jsonio
+from ...core.errors import ConfigError
+from ...gate.checkpoint import Checkpoint
+from ...gate.gate import Gate
+from ...gate.tools import Suspended, resume_tool
+from ..decorator import value_of
+from ..frameworks import Invocation, ResultView
+
+FRAMEWORK = "mcp"
+
+Params = Mapping[str, Any]
+Send = Callable[[Params], Awaitable[Any]]
+
+
+class _InputRequired(Suspended):
+    """The gate checks an exception's text, so these two show it all that they carry."""
+
+    def __init__(self, result: dict[str, Any]) -> None:
+        super().__init__(_text_of(result.get("inputRequests")))
+        self.result = result
+
+
+class _Failed(Exception):
+    def __init__(self, error: MCPError) -> None:
+        super().__init__(_text_of([error.message, error.data]))
+        self.error = error
+
+
+def _text_of(value: Any) -> str:
+    return "\n".join(jsonio.leaves(ResultView().show(value)))
+
+
+def refuse_task_results(method: str) -> None:
+    if method in ("tasks/get", "tasks/result"):
+        raise ConfigError(f"{method} would fetch a tool's result past the gate")
+
+
+def invocation_for(gate: Gate, task_id: str | None, caller: Any, params: Params) -> Invocation:
+    """MCP names no task, so by default a caller's identical calls are one, in any process."""
+    if task_id is None:
+        call = [caller, params["name"], params.get("arguments") or {}]
+        task_id = "mcp-" + hashlib.sha256(jsonio.dumps(call, sort_keys=True)).hexdigest()[:32]
+    return Invocation(gate, FRAMEWORK, task_id, named=True)
+
+
+async def call_tool(invocation: Invocation, params: Params, send: Send) -> Any:
+    name, arguments, view = params["name"], params.get("arguments") or {}, ResultView()
+
+    async def execute(allowed: Any) -> Any:
+        try:
+            result = dump_payload(await send({**params, "arguments": allowed}))
+        except MCPError as error:
+            raise _Failed(error) from None
+        if is_input_required(result):
+            raise _InputRequired(result)
+        return result
+
+    if held := await _held_result(invocation, name, arguments):
+        result = await resume_tool(invocation.gate, invocation.run, held, execute)
+        return view.restore(value_of(result))
+    try:
+        return await invocation.call_tool(name, arguments, execute, view)
+    except _InputRequired as paused:
+        return paused.result
+    except _Failed as failed:
+        failure = failed.error
+    raise failure
+
+
+async def _held_result(invocation: Invocation, name: str, arguments: Any) -> Checkpoint | None:
+    """A call has no id, so the identical one collects a held result instead of running again."""
+    reviews, task_id = invocation.gate.store.reviews, invocation.run.task_id
+    for review in await reviews.list(state=None, task_id=task_id, limit=1000) if reviews else ():
+        event = review.subject["event"]
+        is_open = event["kind"] == "tool_result" and review.state in ("pending", "approved")
+        if is_open and (review.name, event["tool"]["arguments"]) == (name, arguments):
+            return Checkpoint(review.id, task_id, name, arguments, None, review.expires_at)
+    return None
+
+
+def error_result(rejection: Any) -> dict[str, Any]:
+    """A tool error, which clients show to their model."""
+    content = [{"type": "text", "text": jsonio.dumps(rejection).decode()}]
+    return {"content": content, "isError": True, "resultType": "complete"}

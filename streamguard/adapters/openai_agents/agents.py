@@ -1,0 +1,64 @@
+"""Making an agent, and every agent that it reaches, give out governed tools and models."""
+
+import copy
+from functools import cache
+from typing import Any
+
+from agents import Agent, FunctionTool, Handoff
+from agents._run_state_agent_identity import _iter_agent_graph
+
+from ...core.errors import ConfigError
+from ...gate.gate import Gate
+from ..errors import dressed
+from .models import govern_model
+from .tools import govern_tool
+
+
+def gate_of(agent: object) -> Gate | None:
+    return getattr(agent, "_streamguard_gate", None)
+
+
+def adopt(gate: Gate, first: Agent[Any]) -> None:
+    """Safe to repeat, which picks up the models and handoffs that were set since."""
+    agents = list(_iter_agent_graph(first))
+    for agent in agents:
+        if gate_of(agent) not in (None, gate):
+            raise dressed(ConfigError(f"another guard already governs the agent {agent.name!r}"))
+    models = [govern_model(gate, agent.model) for agent in agents]
+    for agent, model in zip(agents, models, strict=True):
+        if gate_of(agent) is None:
+            agent.__class__ = _governed_class(type(agent), gate)
+        agent.model = model
+        agent.handoffs = [_governed_handoff(gate, each) for each in agent.handoffs]
+
+
+@cache
+def _governed_class(kind: Any, gate: Gate) -> Any:
+    """A class, so that `clone()` gives a governed agent too."""
+
+    async def get_all_tools(self: Any, run_context: Any) -> list[Any]:
+        tools = await kind.get_all_tools(self, run_context)
+        return [govern_tool(gate, t) if isinstance(t, FunctionTool) else t for t in tools]
+
+    members = {"get_all_tools": get_all_tools, "_streamguard_gate": gate}
+    return type(kind.__name__, (kind,), {"__module__": kind.__module__, **members})
+
+
+def _governed_handoff(gate: Gate, handoff: Any) -> Any:
+    """A handoff's own function may return any agent at all."""
+    if not isinstance(handoff, Handoff) or isinstance(handoff.on_invoke_handoff, _Adopting):
+        return handoff
+    governed = copy.copy(handoff)
+    governed.on_invoke_handoff = _Adopting(gate, handoff.on_invoke_handoff)
+    return governed
+
+
+class _Adopting:
+    def __init__(self, gate: Gate, choose: Any) -> None:
+        self._gate = gate
+        self._choose = choose
+
+    async def __call__(self, context: Any, arguments: str) -> Any:
+        agent = await self._choose(context, arguments)
+        adopt(self._gate, agent)
+        return agent

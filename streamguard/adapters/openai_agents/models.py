@@ -1,0 +1,55 @@
+"""Governed copies of the SDK's OpenAI models."""
+
+import copy
+import inspect
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+from agents import Model, ModelProvider, OpenAIChatCompletionsModel, OpenAIResponsesModel
+from agents.models.openai_responses import OpenAIResponsesWSModel
+
+from ...gate.gate import Gate
+from ..frameworks import governed_client, ungovernable
+from .tools import FRAMEWORK, is_governed
+
+_SUPPORTED = "OpenAIResponsesModel and OpenAIChatCompletionsModel, over HTTP"
+_TOOLS = list(inspect.signature(Model.get_response).parameters).index("tools") - 1
+
+
+def govern_model(gate: Gate, model: Any) -> Any:
+    """A name is left as it is, for `GovernedProvider`."""
+    if model is None or isinstance(model, str) or vars(model).get("_streamguard_gate") is gate:
+        return model
+    over_http = isinstance(model, OpenAIResponsesModel | OpenAIChatCompletionsModel)
+    if not over_http or isinstance(model, OpenAIResponsesWSModel):
+        raise ungovernable(model, _SUPPORTED)
+
+    def sending(method: str) -> Callable[..., Any]:
+        @wraps(getattr(model, method))
+        def send(*args: Any, **kwargs: Any) -> Any:
+            offered = kwargs["tools"] if "tools" in kwargs else args[_TOOLS]
+            tools = {each.name for each in offered if is_governed(each)}
+            sender = copy.copy(model)
+            sender._client = governed_client(gate, FRAMEWORK, model._get_client(), tools)
+            return getattr(sender, method)(*args, **kwargs)
+
+        return send
+
+    twin = copy.copy(model)
+    vars(twin).update({name: sending(name) for name in ("get_response", "stream_response")})
+    vars(twin)["_streamguard_gate"] = gate
+    return twin
+
+
+class GovernedProvider(ModelProvider):
+    def __init__(self, gate: Gate, provider: ModelProvider) -> None:
+        self._gate = gate
+        self._provider = provider
+
+    def get_model(self, model_name: str | None) -> Model:
+        model: Model = govern_model(self._gate, self._provider.get_model(model_name))
+        return model
+
+    async def aclose(self) -> None:
+        await self._provider.aclose()

@@ -1,0 +1,129 @@
+"""The runner behind `Runner`, which makes each invocation of a governed agent one run.
+
+Only here can a `RunConfig`'s own model be seen. Other agents pass through untouched.
+"""
+
+import asyncio
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from typing import Any
+
+from agents import RunConfig, RunState
+from agents.run import AgentRunner, get_default_agent_runner, set_default_agent_runner
+from agents.run_config import _coerce_run_config
+from agents.tracing.traces import TraceState
+
+from ...gate.gate import Gate
+from ..frameworks import Invocation
+from .agents import adopt, gate_of
+from .models import GovernedProvider, govern_model
+from .tools import FRAMEWORK, AgentRun, agent_run
+
+_TASK_ID = "streamguard_task_id"
+
+
+def install() -> None:
+    if not isinstance(current := get_default_agent_runner(), _GovernedRunner):
+        set_default_agent_runner(_GovernedRunner(current))
+
+
+class _GovernedRunner(AgentRunner):
+    def __init__(self, inner: AgentRunner) -> None:
+        self._inner = inner
+
+    async def run(self, starting_agent: Any, input: Any, **options: Any) -> Any:
+        if (gate := gate_of(starting_agent)) is None:
+            return await self._inner.run(starting_agent, input, **options)
+        run = _prepare(gate, starting_agent, input, options)
+        result = None
+        try:
+            with _active(run), _approvals_lifted(run, input):
+                result = await self._inner.run(starting_agent, input, **options)
+        except Exception:
+            if not run.invocation.run.token.stopped:
+                raise
+        finally:
+            if abandoned := run.abandon_passages():
+                await asyncio.wait(abandoned)
+        if failure := await run.invocation.finish():
+            raise failure
+        _annotate(run, result)
+        return result
+
+    def run_sync(self, starting_agent: Any, input: Any, **options: Any) -> Any:
+        if gate_of(starting_agent) is None:
+            return self._inner.run_sync(starting_agent, input, **options)
+        return super().run_sync(starting_agent, input, **options)  # It drives `self.run`.
+
+    def run_streamed(self, starting_agent: Any, input: Any, **options: Any) -> Any:
+        if (gate := gate_of(starting_agent)) is None:
+            return self._inner.run_streamed(starting_agent, input, **options)
+        run = _prepare(gate, starting_agent, input, options)
+        with ExitStack() as starting, _active(run):
+            starting.enter_context(_approvals_lifted(run, input))
+            result = self._inner.run_streamed(starting_agent, input, **options)
+            ending = starting.pop_all()
+        ending.callback(run.abandon_passages)
+        ending.callback(_annotate, run, result)
+        assert result.run_loop_task is not None
+        result.run_loop_task.add_done_callback(lambda _: ending.close())
+        return result
+
+
+def _prepare(gate: Gate, agent: Any, input: Any, options: dict[str, Any]) -> AgentRun:
+    adopt(gate, agent)
+    config = _coerce_run_config(options.get("run_config") or RunConfig())
+    options["run_config"] = replace(
+        config,
+        model=govern_model(gate, config.model),
+        model_provider=GovernedProvider(gate, config.model_provider),
+    )
+    trace = input._trace_state if isinstance(input, RunState) else None
+    return AgentRun(Invocation(gate, FRAMEWORK, trace.extra.get(_TASK_ID) if trace else None))
+
+
+@contextmanager
+def _active(run: AgentRun) -> Iterator[None]:
+    reset = agent_run.set(run)
+    try:
+        with run.invocation.active():
+            yield
+    finally:
+        agent_run.reset(reset)
+
+
+def _annotate(run: AgentRun, result: Any) -> None:
+    result._streamguard_checkpoints = run.checkpoints
+    # A saved state keeps the trace's extra fields, with tracing on or off, and sends none.
+    trace = result._trace_state or TraceState.from_trace(getattr(result, "trace", None))
+    trace = trace or TraceState(workflow_name=RunConfig.workflow_name)
+    extra = {**trace.extra, _TASK_ID: run.invocation.run.task_id}
+    result._trace_state = replace(trace, extra=extra)
+
+
+@contextmanager
+def _approvals_lifted(run: AgentRun, input: Any) -> Iterator[None]:
+    """The SDK never asks about a call that it has approved, but the store has the last word.
+
+    So its approvals of function tools are set aside for the run, and put back afterwards.
+    """
+    context = input._context if isinstance(input, RunState) else None
+    with ExitStack() as put_back:
+        if context is not None and run.invocation.gate.store.reviews is not None:
+            for key, record in context._approvals.items():
+                if name := getattr(key, "tool_key", None):
+                    _lift(run, context, name, record, put_back)
+        yield
+
+
+def _lift(run: AgentRun, context: Any, name: str, record: Any, put_back: ExitStack) -> None:
+    for call_id in list(record.approved):
+        if not context._is_pending_mcp_request(call_id):  # The SDK would never ask again.
+            run.approved_calls.add(call_id)
+            record.approved.remove(call_id)
+            put_back.callback(record.approved.append, call_id)
+    if record.default_decision is True:
+        run.approved_tools.add(name)
+        record.default_decision = None
+        put_back.callback(setattr, record, "default_decision", True)
