@@ -170,8 +170,9 @@ async def run(quick: bool) -> AsyncIterator[Row]:
         "hostile digits": answer(cut(HOSTILE["spaced digits"], FULL)),
         "hostile invisible characters": answer(cut(HOSTILE["invisible characters"], FULL)),
     }
+    await policy(events["prose"])  # The first wait for a thread imports anyio's backend.
     for name, event in events.items():
-        stalls = sorted([await longest_stall(policy, event) for _ in range(1 if quick else 3)])
+        stalls = sorted([await longest_stall(policy, event) for _ in range(1 if quick else 5)])
         yield Row(f"longest event loop stall, {name}", stalls[len(stalls) // 2] * 1e3, "ms", 10)
 
 

@@ -34,6 +34,7 @@ _ESCAPE = re.compile(
 )
 _ASCII = bytes(range(128))
 _FEW = 12
+_SLICE = 16_384
 
 
 @cache
@@ -41,13 +42,20 @@ def _any_disguise() -> re.Pattern[str]:
     return re.compile(f"[{DISGUISES}]")
 
 
+def _kinds_in(text: str) -> set[str]:
+    kinds: set[str] = set()
+    for at in taking_turns(range(0, len(text), _SLICE)):
+        rest = text[at : at + _SLICE].encode("utf-8", "surrogatepass").translate(None, _ASCII)
+        kinds.update(_any_disguise().findall(rest.decode("utf-8", "surrogatepass")))
+    return kinds
+
+
 def _disguises(text: str) -> Iterator[Span]:
     """Where each escape and each character that may fold stands, in order."""
     patterns = [_ESCAPE] if "\\" in text else []
     if not text.isascii():
         # Most text has a few kinds, and `re` skips to a literal ten times as fast as to a class.
-        rest = text.encode("utf-8", "surrogatepass").translate(None, _ASCII)
-        present = set(_any_disguise().findall(rest.decode("utf-8", "surrogatepass")))
+        present = _kinds_in(text)
         patterns += map(re.compile, present) if len(present) <= _FEW else [_any_disguise()]
     return heapq.merge(*(map(re.Match.span, pattern.finditer(text)) for pattern in patterns))
 
@@ -86,7 +94,7 @@ class Folded:
         self._starts: list[int] = []
         """Where each of those begins in the folded text."""
         if not original.isascii() or "\\" in original:
-            self.text = "".join(list(self._pieces(original)))
+            self.text = "".join(self._pieces(original))
 
     def _pieces(self, original: str) -> Iterator[str]:
         copied = shift = 0

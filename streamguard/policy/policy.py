@@ -15,6 +15,7 @@ from .detectors import secrets
 from .evaluation import Evaluation, Outcome
 from .rules import Globs, Rule, parse_rule, tool_globs
 from .search import SEPARATOR
+from .turns import taking_turns
 
 KEYS = ("mode", "secrets", "allow_tools", "rule")
 BUILT_IN_ID = "builtin-secrets"
@@ -101,7 +102,11 @@ class Policy:
                 return self._decide(event, strings, clear)
         if waiting.mode.blocking:
             return self.decide(event)
-        return await waiting.result_of(workers.in_thread(self.decide, event))
+        return await waiting.result_of(workers.in_thread(self._decide_aside, event))
+
+    def _decide_aside(self, event: Event) -> Decision:
+        strings = list(taking_turns(event.strings()))
+        return self._decide(event, strings, self._is_clear(strings))
 
     def _is_clear(self, strings: _Strings) -> bool:
         """Whether it is certain, at little cost, that no text matches."""

@@ -13,6 +13,7 @@ from ..core import waiting, workers
 from ..core.errors import ConfigError
 from ..core.settings import check_keys, located
 from ..core.usage import Usage
+from .price_data import find_model
 
 _SCALE = 10**12
 """Dollars per million tokens are microdollars per token. Rates hold this many times that."""
@@ -135,7 +136,7 @@ def _own_tiers(name: str, entry: object) -> _Tiers:
 
 
 def _bundled_tiers(name: str, hint: str | None) -> _Tiers:
-    model = _bundled_model(name, hint)
+    model = find_model(name, hint)
     if model is None:
         return ()
     listed = vars(model.get_prices(datetime.now(UTC)))
@@ -156,25 +157,3 @@ def _above(floor: int, price: Any) -> Decimal:
         return price
     steps: list[Decimal] = [price.base, *(it.price for it in price.tiers if it.start <= floor)]
     return steps[-1]
-
-
-@lru_cache(maxsize=_REMEMBERED)
-def _bundled_model(name: str, hint: str | None) -> Any:
-    if hint == "ollama":
-        return None  # It serves other vendors' models under their names, but not at their prices.
-    # Not `calc_price`: that would use whatever the application's updater has downloaded.
-    from genai_prices.data import providers
-    from genai_prices.data_snapshot import find_provider_by_id
-
-    if name.startswith(("arn:", "models/", "projects/", "publishers/")):
-        name = name.rpartition("/")[2]
-    makers = [it.id for it in providers if it.model_match and it.model_match.is_match(name)]
-    # Only routers use "vendor/model", and only Bedrock "vendor.model".
-    sellers = [hint, "openrouter", *makers] if "/" in name else [hint, *makers]
-    if "." in name.partition("-")[0]:
-        sellers.insert(1, "aws")
-    for seller in filter(None, sellers):
-        provider = find_provider_by_id(providers, seller)
-        if provider and (model := provider.find_model(name, all_providers=providers)):
-            return model
-    return None

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
-_TURN_SECONDS = 0.002
+_TURN_SECONDS = 0.001
 
 
 def taking_turns(items: Iterable[T]) -> Iterator[T]:

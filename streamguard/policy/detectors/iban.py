@@ -30,9 +30,8 @@ _COUNTRIES = {
 }
 LENGTHS = {code: length for length, codes in _COUNTRIES.items() for code in codes.split()}
 
-_OPENING = Pattern(rf"(?i:{'|'.join(sorted(LENGTHS))}) ?\d\d")
+_OPENING = Pattern(rf"(?i)(?:\b|_|iban)({'|'.join(sorted(LENGTHS))}) ?\d\d")
 _AS_NUMBERS = {ord(letter): str(value) for value, letter in enumerate(ascii_uppercase, 10)}
-_GLUED = re.compile(r"(?i)(?<=[a-z0-9])(?<!iban)")
 
 
 @cache
@@ -42,9 +41,7 @@ def _rest(length: int) -> re.Pattern[str]:
 
 def find(view: View) -> Iterator[Span]:
     text = view.text
-    for start, _ in _OPENING.spans(view.ascii):
-        if _GLUED.match(text, start):
-            continue
+    for start, _ in _OPENING.spans(view.ascii, 1):
         rest = _rest(LENGTHS[text[start : start + 2].upper()]).match(text, start + 2)
         if rest and _is_iban(text[start : rest.end()]):
             yield start, rest.end()

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from functools import cache
-from string import ascii_letters
 
 from phonenumbers import COUNTRY_CODE_TO_REGION_CODE, PhoneMetadata
 
@@ -27,6 +26,7 @@ _NATIONAL = re.compile(
     r"|0[1-9](?:\.\d\d){4}"
     r"|[2-9]\d\d [2-9]\d\d \d{4}|[1-9]\d \d{4,5}-\d{4}"
 )
+_DATE = re.compile(r"(?:19|20)\d\d-\d\d-\d\d(?: \d\d)?")
 _OTHER_NUMBER = re.compile(
     r"(?:19|20)\d\d([./-])[01]?\d\1[0-3]?\d\b|[0-3]?\d([./-])[0-3]?\d\2(?:19|20)?\d\d(?: |$)"
     r"|\+?\d+\.\d+$|\d{1,3}(?:\.\d{1,3}){3}$|(?:19|20)\d\d ?- ?(?:19|20)\d\d$|\d{3}-\d\d-\d{4}$"
@@ -43,10 +43,12 @@ _LONGEST = 32
 def find(view: View) -> Iterator[Span]:
     text = view.text
     for start, end in _RUN.spans(view.zeroed):
-        if start and text[start - 1] in ascii_letters and end - start <= 12:
-            continue  # The commonest candidate: a piece of a hash.
         if text.endswith(_OPENERS, 0, start):
             start -= next(len(each) for each in _OPENERS if text.endswith(each, 0, start))
+        elif _DATE.fullmatch(text, start, end) or (
+            text[start:end].isdigit() and not _is_named(text, start, end)
+        ):
+            continue  # Nearly every candidate in a log or a table ends here.
         for first, last in _numbers(text, start, end):
             if extension := _EXTENSION.match(text, last):
                 last = extension.end()
