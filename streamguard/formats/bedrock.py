@@ -107,6 +107,8 @@ class ConverseAssembler(Assembler):
             self._reasoning(index, reasoning)
         if tool := take(block, "toolUse", dict):
             self._tool(index, tool)
+        for result in objects(block.get("toolResult")):
+            out.add(out.aside("server_tools", index), take(result, "text", str))
         if cited := take(block, "citationsContent", dict):
             for part in take_objects(cited, "content"):
                 out.add(out.part(0, "text", index), take(part, "text", str))
@@ -181,9 +183,12 @@ class BedrockConverse(Format):
     def frame(self, payload: Json) -> bytes:
         """Takes events as boto3 yields them: `{"contentBlockDelta": {...}}`."""
         return b"".join(
-            eventstream.encode({":event-type": name}, json.dumps(body, default=_base64).encode())
+            self.frame_json(json.dumps(body, default=_base64).encode(), name)
             for name, body in payload.items()
         )
+
+    def frame_json(self, data: bytes, kind: str | None = None) -> bytes:
+        return eventstream.encode({":event-type": kind or ""}, data)
 
 
 def _base64(data: bytes) -> str:

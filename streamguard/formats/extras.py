@@ -75,8 +75,11 @@ class Extras:
         may_repeat = scope is None and isinstance(value, list) and not self.trace
         if may_repeat and self._last_lists.get(key) == value:
             return
-        if not (isinstance(value, str) and self._as_blob(label, {}, key, value)):
-            self.show(label, value, (scope, key))
+        if isinstance(value, str) and value not in WORDS:
+            if self._as_blob(label, {}, key, value):
+                return
+            self._join(label, value, (scope, key))  # A new kind of delta may reuse a known name.
+        self.show(label, value, (scope, key))
         if may_repeat:
             self._last_lists[key] = None if self._unknown else value
 

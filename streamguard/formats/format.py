@@ -77,7 +77,11 @@ class Format(ABC):
     def frame(self, payload: Json) -> bytes:
         """One chunk's JSON as one event of `stream_content_type`."""
         kind = payload.get("type")
-        return sse(jsonio.dumps(payload), kind if isinstance(kind, str) else None)
+        return self.frame_json(jsonio.dumps(payload), kind if isinstance(kind, str) else None)
+
+    def frame_json(self, data: bytes, kind: str | None = None) -> bytes:
+        """The same, for JSON on one line. `kind` is the event's type, where it has one."""
+        return sse(data, kind)
 
 
 def is_json(content_type: str) -> bool:

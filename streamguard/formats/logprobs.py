@@ -2,7 +2,6 @@
 
 import codecs
 from collections.abc import Hashable
-from typing import Any
 
 from .extras import Fields
 from .parsing import Json, take, take_objects
@@ -28,37 +27,46 @@ class Logprobs:
         decoder = self._decoders.get(key) or self._decoders.setdefault(key, _Decoder("replace"))
         tokens, spelled = [], []
         for entry in entries:
-            token, data = take(entry, "token", str) or "", _take_bytes(entry)
-            decoded = token if data is None else decoder.decode(data)
-            if data and decoded != token and "\ufffd" in data.decode(errors="replace"):
-                # Part of a character: the token is only a provider's way to print its bytes.
-                out.note("logprobs", token)
-                token = decoded
+            token, data = _take_token(entry)
+            decoded = token
+            if data:
+                decoded = decoder.decode(data)
+                if "\ufffd" in data.decode(errors="replace"):
+                    # Part of a character: the token is only a provider's way to print its bytes.
+                    out.note("logprobs", token)
+                    token = decoded
             tokens.append(token)
             spelled.append(decoded)
-            self.alternatives(take_objects(entry, "top_logprobs"), token)
-            out.rest(entry, _ENTRY, key)
+            if entry.get("top_logprobs"):
+                self.alternatives(take_objects(entry, "top_logprobs"), token)
+            if entry:
+                out.rest(entry, _ENTRY, key)
         for form, pieces in ("tokens", tokens), ("bytes", spelled):
             text = out.aside("logprobs", (key, form))
             (text.copy if whole else text.append)("".join(pieces))
 
     def alternatives(self, entries: list[Json], chosen: str | None = None) -> None:
         for entry in entries:
-            token, data = take(entry, "token", str) or "", _take_bytes(entry)
+            token, data = _take_token(entry)
             if token != chosen:
                 self._out.note("logprobs", token)
-            if data and (decoded := data.decode(errors="ignore")) != token:
-                self._out.note("logprobs", decoded)
-            self._out.rest(entry, _ENTRY)
+            if data:
+                self._out.note("logprobs", data.decode(errors="ignore"))
+            if entry:
+                self._out.rest(entry, _ENTRY)
 
 
-def _take_bytes(entry: Json) -> bytes | None:
-    numbers: Any = entry.get("bytes")
-    if not isinstance(numbers, list):
-        return None
+def _take_token(entry: Json) -> tuple[str, bytes | None]:
+    """An entry's token, and its bytes if they spell anything else."""
+    token = take(entry, "token", str) or ""
+    if type(entry.get("logprob")) is float:
+        del entry["logprob"]
+    numbers = entry.get("bytes")
+    if type(numbers) is not list:
+        return token, None
     try:
         data = bytes(numbers)
     except (TypeError, ValueError):
-        return None
+        return token, None
     del entry["bytes"]
-    return data or None
+    return token, None if data == token.encode("utf-8", "replace") else data

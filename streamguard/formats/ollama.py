@@ -2,7 +2,6 @@
 
 from typing import ClassVar
 
-from ..core import jsonio
 from ..core.usage import Usage
 from .assembler import Assembler, tokens
 from .extras import Fields
@@ -112,5 +111,5 @@ class Ollama(Format):
     def keep_alive(self, content_type: str) -> bytes | None:
         return None
 
-    def frame(self, payload: Json) -> bytes:
-        return jsonio.dumps(payload) + b"\n"
+    def frame_json(self, data: bytes, kind: str | None = None) -> bytes:
+        return data + b"\n"

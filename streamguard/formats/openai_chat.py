@@ -1,19 +1,20 @@
 """OpenAI Chat Completions, and the many vendors that imitate it."""
 
-from collections.abc import Hashable
+from dataclasses import replace
 from typing import Any
 
 from ..core import jsonio
 from ..core.event import Channel, ToolCall
 from ..core.usage import Usage
 from .assembler import Assembler, tokens
+from .chat_calls import ChatCalls
 from .extras import Fields
 from .format import Format, hosted_tool
 from .logprobs import Logprobs
-from .parsing import Json, count, dig, objects, string, take, take_objects
+from .parsing import Json, count, objects, string, take, take_objects
 from .reading import RequestInfo
 from .text import Text
-from .transcript import Call, Transcript
+from .transcript import Transcript
 
 _BODY = Fields(
     "response",
@@ -39,7 +40,6 @@ _MESSAGE = Fields(
 )
 _PART = Fields("message.content", "closed", images="image_url")
 _DETAIL = Fields("message.reasoning_details", "type id index format provider")
-_CALL = Fields("message.tool_calls", "id index type")
 _AUDIO = Fields("message.audio", "id expires_at")
 _LOGPROBS = Fields("logprobs")
 _TOTALS = ("prompt_tokens", "completion_tokens", "total_tokens")
@@ -55,7 +55,7 @@ class ChatAssembler(Assembler):
         super().__init__(out)
         self._ended = self._counted = False
         self._finished_choices: set[int] = set()
-        self._calls: dict[tuple[int, Hashable], Call] = {}
+        self._calls = ChatCalls(out)
         self._reasoning_field: dict[int, str] = {}
         self._logprobs = Logprobs(out)
 
@@ -97,17 +97,19 @@ class ChatAssembler(Assembler):
         prompt, completion = count(counts, "prompt_tokens"), count(counts, "completion_tokens")
         gap = max(count(counts, "total_tokens") - prompt - completion, 0)
         details = counts.get("prompt_tokens_details")
-        if gap == count(details, "audio_tokens"):
+        has_prompt = isinstance(counts.get("prompt_tokens"), int | float)
+        if gap == count(details, "audio_tokens") or (completion and not has_prompt):
             prompt += gap
         else:
             completion += gap
-        return tokens(
+        usage = tokens(
             prompt,
             completion,
             count(details, "cached_tokens") or count(counts, "prompt_cache_hit_tokens"),
             count(details, "cache_write_tokens"),
             count(counts, "completion_tokens_details", "reasoning_tokens"),
         )
+        return usage if has_prompt else replace(usage, estimated=True)
 
     def _body(self, body: Json, first_choice: int | None) -> None:
         """Read a chunk, or a plain completion whose choices are numbered from `first_choice`."""
@@ -149,21 +151,16 @@ class ChatAssembler(Assembler):
         if choice.get("logprobs") and (logprobs := take(choice, "logprobs", dict)):
             out.echo(logprobs)
             for field in ("content", "reasoning_content", "refusal"):
-                self._logprobs.read(logprobs, field, (index, field))
+                if field in logprobs:
+                    self._logprobs.read(logprobs, field, (index, field))
             out.rest(logprobs, _LOGPROBS, index)
         out.echo(choice.get("token_ids"))
         out.rest(choice, _CHOICE, index)
 
-    def _write(self, text: Text, value: str | None, whole: bool) -> None:
-        if whole:
-            text.copy(value)
-        else:
-            self.out.add(text, value)
-
     def _message(self, index: int, message: Json, whole: bool) -> None:
         out = self.out
         if content := take(message, "content", str):
-            self._write(out.part(index, "text"), content, whole)
+            self.out.write(out.part(index, "text"), content, whole)
         if sum(map(bool, message.values())) > bool(message.get("role")):
             self._beyond_text(index, message, whole)
         out.rest(message, _MESSAGE, index)
@@ -171,21 +168,21 @@ class ChatAssembler(Assembler):
     def _beyond_text(self, index: int, message: Json, whole: bool) -> None:
         out = self.out
         if refusal := take(message, "refusal", str):
-            self._write(out.part(index, "refusal"), refusal, whole)
+            self.out.write(out.part(index, "refusal"), refusal, whole)
         for field in ("reasoning_content", "reasoning"):
             if reasoning := take(message, field, str):
-                self._write(self._reasoning(index, field), reasoning, whole)
+                self.out.write(self._reasoning(index, field), reasoning, whole)
         for part in take_objects(message, "content"):
             self._part(index, part, "text")
         for position, detail in enumerate(take_objects(message, "reasoning_details")):
             self._detail(index, detail, position if whole else None)
         for position, call in enumerate(take_objects(message, "tool_calls")):
-            self._tool_call(index, call, position if whole else None)
+            self._calls.read(index, call, position if whole else None)
         if function := take(message, "function_call", dict):
-            self._function(self._call(index, "function_call"), function, whole)
+            self._calls.read_function_call(index, function, whole)
         if audio := take(message, "audio", dict):
             out.locked.add("text")
-            self._write(out.repeat(index, "text", None), take(audio, "transcript", str), whole)
+            self.out.write(out.repeat(index, "text", None), take(audio, "transcript", str), whole)
             out.binary("audio", take(audio, "data", str), index)
             out.rest(audio, _AUDIO, index)
 
@@ -212,69 +209,10 @@ class ChatAssembler(Assembler):
         for field in ("text", "summary"):
             if value := take(detail, field, str):
                 text = self.out.repeat(index, "reasoning", (key, field))
-                self._write(text, value, position is not None)
+                self.out.write(text, value, position is not None)
         self.out.sign(take(detail, "signature", str))
         self.out.sign(take(detail, "data", str), "encrypted_reasoning")
         self.out.rest(detail, _DETAIL, index)
-
-    def _call(self, index: int, key: Hashable, fresh: bool = False) -> Call:
-        if fresh or (index, key) not in self._calls:
-            self._calls[index, key] = self.out.call()
-        return self._calls[index, key]
-
-    def _tool_call(self, index: int, entry: Json, position: int | None) -> None:
-        function = take(entry, "function", dict) or take(entry, "custom", dict) or {}
-        call_id = string(entry, "id")
-        if position is None:
-            call = self._streamed_call(index, entry.get("index"), call_id, function)
-        else:
-            call = self._call(index, position)
-        call.id = call.id or call_id
-        self._function(call, function, position is not None)
-        google = dig(entry, "extra_content", "google")
-        if isinstance(google, dict):
-            self.out.sign(take(google, "thought_signature", str))
-        self.out.rest(entry, _CALL, call)
-
-    def _streamed_call(self, index: int, key: object, call_id: str | None, function: Json) -> Call:
-        """Some vendors leave out the call's index, or give every call the same one."""
-        numbered = isinstance(key, int)
-        key = key if numbered else None
-        current = self._calls.get((index, key if numbered else "latest"))
-        if current is None:
-            call = self._call(index, key)
-        elif not numbered and (index, call_id) in self._calls and call_id:
-            call = self._calls[index, call_id]
-        elif string(function, "name") and current.names and _is_new(current, call_id, numbered):
-            call = self._call(index, key, fresh=True)
-        else:
-            call = current
-        if self._calls.get((index, "latest")) is not call:
-            self.out.unrepeatable = True
-            self._calls[index, "latest"] = call
-        if call_id and not numbered:
-            self._calls[index, call_id] = call
-        return call
-
-    def _function(self, call: Call, function: Json, whole: bool) -> None:
-        name = take(function, "name", str)
-        if name and (whole or not call.names):
-            call.name(name)
-        elif name and name != call.names[0]:
-            self.out.unrepeatable = True
-            call.names[0] += name
-        for field in ("arguments", "input"):
-            self._write(call.text, take(function, field, str), whole)
-        if isinstance(function.get("arguments"), dict | list):
-            self.out.unrepeatable = True
-            call.values.append(function.pop("arguments"))
-        self.out.rest(function, _CALL, (call, "function"))
-
-
-def _is_new(current: Call, call_id: str | None, numbered: bool) -> bool:
-    if call_id and current.id:
-        return call_id != current.id
-    return not numbered
 
 
 class OpenAIChat(Format):

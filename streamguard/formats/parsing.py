@@ -39,7 +39,7 @@ def load(raw: bytes) -> Any:
 
 
 def _is_whole(value: Any, raw: bytes) -> bool:
-    if len(raw) > 4096 and (keys := _keys_at_most(raw)) and keys == _exact_keys(value, keys):
+    if len(raw) > 8192 and (keys := _keys_at_most(raw)) and keys == _exact_keys(value, keys):
         return True
     again = orjson.dumps(value)
     if again == raw:
@@ -112,13 +112,13 @@ def parse_arguments(text: str) -> Any:
 
 def shallow(value: Any) -> Any:
     """`value`, or the list of its leaves if it nests too deeply to be serialised again."""
-    level = [value]
+    level = [value] if type(value) in (dict, list) else []
     for _ in range(MAX_DEPTH):
         level = [
             member
             for item in level
-            if isinstance(item, dict | list)
-            for member in (item.values() if isinstance(item, dict) else item)
+            for member in (item.values() if type(item) is dict else item)
+            if type(member) is dict or type(member) is list
         ]
         if not level:
             return value

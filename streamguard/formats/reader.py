@@ -194,7 +194,9 @@ class ErrorReader:
         value = load(body)
         if value is NOT_JSON:
             text = body.decode(errors="replace")
-            strings = [html.unescape(text), text] if "&" in text else [text]
+            strings = [text]
+            with suppress(ValueError):  # A character reference with thousands of digits.
+                strings.append(html.unescape(text))
         else:
             strings = list(jsonio.leaves(value))
         shown = [text for text in dict.fromkeys([*strings, *map(unescape, strings)]) if text]

@@ -99,6 +99,12 @@ class Transcript(Extras):
             self.appended.append((text, fragment))
             self.extend(text, fragment)
 
+    def write(self, text: Text, value: str | None, whole: bool) -> None:
+        if whole:
+            text.copy(value)
+        else:
+            self.add(text, value)
+
     def extend(self, text: Text, fragment: str) -> None:
         text.append(fragment)
         is_json = self._counted.get(text)

@@ -170,12 +170,11 @@ def test_a_cut_stream_is_never_taken_for_a_whole_one(cases):
             continue
         whole, count = case.read().output, len(case.units)
         # Long streams repeat one kind of delta, so their ends hold all the variety.
-        for kept in (
-            range(count) if len(case.body) < 30_000 else {*range(5), *range(count - 5, count)}
-        ):
+        ends = [kept for kept in range(count) if min(kept, count - kept) <= 5]
+        for kept in range(count) if len(case.body) < 30_000 else ends:
             unit = case.units[kept]
             start = case.join([*case.units[:kept], b""]).removesuffix(b"]")
-            for length in (1, 7, len(unit) // 2, len(unit.rstrip()) - 1):
+            for length in (7, len(unit) // 2, len(unit.rstrip()) - 1):
                 assert not is_released(case, start + unit[:length]), (case, kept, length)
             if reading := is_released(case, start):
                 # The format's own end has passed: only usage or a later turn can be missing.

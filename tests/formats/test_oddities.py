@@ -282,9 +282,53 @@ def test_a_bad_checksum_in_a_run_of_deltas(position):
         b'{"id":"secret","id":1}',
         b"<p>s&#101;cret</p>",
         b"\xff\xfe secret",
+        pytest.param(b"secret &#" + b"9" * 5000 + b";", id="long reference"),
         b'{"cut":"s\\u0065cret',
     ],
 )
 def test_an_error_body_is_shown_whatever_it_is(body):
     assert sees(read("openai-chat", body, 3, status=400), "secret")
     assert read("gemini", b"", status=503).output.other == {}
+
+
+@pytest.mark.parametrize(
+    ("counts", "expected"),
+    [
+        ({"prompt_tokens": 3, "completion_tokens": 2, "total_tokens": 9}, (3, 6, False)),
+        ({"prompt_tokens": None, "completion_tokens": 2, "total_tokens": 9}, (7, 2, True)),
+        ({"total_tokens": 9}, (0, 9, True)),
+        (
+            {"prompt_tokens": 3, "completion_tokens": 2, "total_tokens": 9}
+            | {"prompt_tokens_details": {"audio_tokens": 4}},
+            (7, 2, False),
+        ),
+    ],
+)
+def test_the_gap_in_a_chat_total(counts, expected):
+    usage = read("openai-chat", compact({"choices": [], "usage": counts})).usage
+    assert (usage.input_tokens, usage.output_tokens, usage.estimated) == expected
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_ordinary_deltas_take_the_short_path(name, monkeypatch):
+    assembler, long_way = FORMATS[name].assembler, []
+    event = assembler.event
+    monkeypatch.setattr(assembler, "event", lambda *args: (long_way.append(1), event(*args)))
+    text = " ".join(map(str, range(3000)))
+    events = render(Reply(text, chunks=3000), name, True)[1]
+    if name == "openai-chat":
+        events = [b"id: %d\n%b" % numbered for numbered in enumerate(events)]
+    assert read(name, b"".join(events), 1 << 16).output.text == [text]
+    assert len(long_way) < 80
+
+
+def test_fragments_under_a_known_name_are_joined():
+    halves = ("sec", "ret")
+    deltas = [{"type": "novel_delta", "content": half} for half in halves]
+    case = fixture("anthropic", "answer-stream")
+    more = sse(*({"type": "content_block_delta", "index": 9, "delta": each} for each in deltas))
+    assert sees(case.read(case.body + more), "secret")
+    case = fixture("bedrock-converse", "answer-stream")
+    deltas = [compact({"delta": {"toolResult": [{"text": half}]}}) for half in halves]
+    more = b"".join(frame("contentBlockDelta", each) for each in deltas)
+    assert sees(case.read(case.body + more), "secret")
