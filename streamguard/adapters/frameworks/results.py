@@ -12,6 +12,7 @@ from ...gate.values import to_json
 
 _TAG = "$type"
 _MAX_DEPTH = 100
+_SHORT = 256
 _DATA_URL = re.compile(r"data:([\w.+/-]*)(?:;[\w=.-]+)*;base64,")
 _MEDIA_TYPE_KEYS = ("mimeType", "mime_type", "media_type")
 _ALWAYS_BASE64 = ("blob", "base64", "file_data")
@@ -73,8 +74,7 @@ class ResultView:
         media_type = next((members[key] for key in _MEDIA_TYPE_KEYS if key in members), None)
         packed = {}
         for key, item in members.items():
-            is_file = key in _ALWAYS_BASE64 or (key == "data" and media_type)
-            if is_file and type(item) is str and (media_type or len(item) > 1024):
+            if type(item) is str and (key in _ALWAYS_BASE64 or (key == "data" and media_type)):
                 shown = self._file(item, 0, str(media_type or "application/octet-stream"))
                 item = self._pack(item, depth) if shown is item else shown
             else:
@@ -94,6 +94,8 @@ class ResultView:
         text = _text_in(data, media_type)
         if text is not None:
             shown["text"] = text
+        elif len(encoded) <= _SHORT:  # It may be no file at all, but a key that reads as base64.
+            shown["base64"] = encoded[start:]
         self._files[_file_key(shown)] = encoded[start:]
         return shown
 
@@ -126,7 +128,7 @@ class ResultView:
 
 def _file_key(shown: dict[str, Any]) -> str:
     """With the text, so that a redacted file never finds its original."""
-    return f"{shown['sha256']}{shown.get('text', '')}"
+    return f"{shown['sha256']}{shown.get('text', '')}{shown.get('base64', '')}"
 
 
 def _text_in(data: bytes, media_type: str) -> str | None:

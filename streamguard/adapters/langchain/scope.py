@@ -2,7 +2,9 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -12,9 +14,11 @@ from langgraph._internal._constants import CONFIG_KEY_CHECKPOINTER, CONFIG_KEY_R
 from langgraph.errors import GraphInterrupt
 from langgraph.types import Interrupt
 
+from ...core import waiting
 from ...core.context import current_run
 from ...core.errors import ReviewPending
 from ...gate.gate import Gate
+from ...gate.tools import authorized
 from ..frameworks import Invocation, pause_details
 
 FRAMEWORK = "langchain"
@@ -25,6 +29,7 @@ _lock = threading.Lock()
 _of_graph: WeakKeyDictionary[Any, dict[Hashable, Invocation]] = WeakKeyDictionary()
 # Nothing marks the end of a chain, so only the latest are kept.
 _of_chain: OrderedDict[Hashable, dict[Hashable, Invocation]] = OrderedDict()
+_running: WeakKeyDictionary[Invocation, dict[Hashable, set[Future[None]]]] = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +47,29 @@ class Scope:
             return pending
         value = {"streamguard": pause_details(pending)}
         return GraphInterrupt((Interrupt(value=value, id=pending.review_id),))
+
+    @contextmanager
+    def tool_call(self) -> Iterator[None]:
+        """Count a call as running in this step, unless another tool's function made it."""
+        if authorized.get() is not None:
+            yield
+            return
+        ended: Future[None] = Future()
+        with _lock:
+            running = _running.setdefault(self.invocation, {}).setdefault(self.step, set())
+            running.add(ended)
+        try:
+            yield
+        finally:
+            ended.set_result(None)
+
+    async def other_tool_calls(self) -> None:
+        """Wait for them: `ToolNode` leaves at its first interrupt, and abandons the rest."""
+        if authorized.get() is None:
+            with _lock:
+                running = list(_running[self.invocation][self.step])
+            for ended in running:
+                await waiting.wait_until_done(ended)
 
 
 def current_scope(gate: Gate) -> Scope:

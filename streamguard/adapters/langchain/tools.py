@@ -97,15 +97,17 @@ async def _through_gate(
 ) -> Any:
     scope, paired = current_scope(gate), tool.response_format == "content_and_artifact"
     try:
-        value = await scope.invocation.call_tool(
-            tool.name,
-            call.arguments,
-            execute,
-            ResultView(*_CODECS),
-            call_id=call.id,
-            pauses=(GraphBubbleUp,),
-        )
+        with scope.tool_call():
+            value = await scope.invocation.call_tool(
+                tool.name,
+                call.arguments,
+                execute,
+                ResultView(*_CODECS),
+                call_id=call.id,
+                pauses=(GraphBubbleUp,),
+            )
     except ReviewPending as pending:
+        await scope.other_tool_calls()
         raise scope.pause(pending) from None
     except ToolRejected as rejected:
         if call.id is None:

@@ -68,6 +68,7 @@ def _governed_sampling(gate: Gate, sample: Any, task_id: str | None) -> Any:
         key = hashlib.sha256(params.model_dump_json(exclude={"meta"}).encode()).hexdigest()
         try:
             released: GovernedStream[str] = GovernedStream(gate, source(), task_id, None, key)
+            released._request.framework = calls.FRAMEWORK
             return _answer(sampled, "".join([piece async for piece in released]))
         except _NotSampled as refusal:
             return refusal.answer

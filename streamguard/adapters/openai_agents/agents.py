@@ -4,7 +4,7 @@ import copy
 from functools import cache
 from typing import Any
 
-from agents import Agent, FunctionTool, Handoff
+from agents import Agent, Handoff
 from agents._run_state_agent_identity import _iter_agent_graph
 
 from ...core.errors import ConfigError
@@ -37,8 +37,7 @@ def _governed_class(kind: Any, gate: Gate) -> Any:
     """A class, so that `clone()` gives a governed agent too."""
 
     async def get_all_tools(self: Any, run_context: Any) -> list[Any]:
-        tools = await kind.get_all_tools(self, run_context)
-        return [govern_tool(gate, t) if isinstance(t, FunctionTool) else t for t in tools]
+        return [govern_tool(each) for each in await kind.get_all_tools(self, run_context)]
 
     members = {"get_all_tools": get_all_tools, "_streamguard_gate": gate}
     return type(kind.__name__, (kind,), {"__module__": kind.__module__, **members})

@@ -3,9 +3,8 @@
 Only here can a `RunConfig`'s own model be seen. Other agents pass through untouched.
 """
 
-import asyncio
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -38,14 +37,13 @@ class _GovernedRunner(AgentRunner):
         run = _prepare(gate, starting_agent, input, options)
         result = None
         try:
-            with _active(run), _approvals_lifted(run, input):
+            with _active(run):
                 result = await self._inner.run(starting_agent, input, **options)
         except Exception:
             if not run.invocation.run.token.stopped:
                 raise
         finally:
-            if abandoned := run.abandon_passages():
-                await asyncio.wait(abandoned)
+            run.end()
         if failure := await run.invocation.finish():
             raise failure
         _annotate(run, result)
@@ -60,14 +58,15 @@ class _GovernedRunner(AgentRunner):
         if (gate := gate_of(starting_agent)) is None:
             return self._inner.run_streamed(starting_agent, input, **options)
         run = _prepare(gate, starting_agent, input, options)
-        with ExitStack() as starting, _active(run):
-            starting.enter_context(_approvals_lifted(run, input))
+        with _active(run):
             result = self._inner.run_streamed(starting_agent, input, **options)
-            ending = starting.pop_all()
-        ending.callback(run.abandon_passages)
-        ending.callback(_annotate, run, result)
+
+        def end(_: object) -> None:
+            run.end()
+            _annotate(run, result)
+
         assert result.run_loop_task is not None
-        result.run_loop_task.add_done_callback(lambda _: ending.close())
+        result.run_loop_task.add_done_callback(end)
         return result
 
 
@@ -100,30 +99,3 @@ def _annotate(run: AgentRun, result: Any) -> None:
     trace = trace or TraceState(workflow_name=RunConfig.workflow_name)
     extra = {**trace.extra, _TASK_ID: run.invocation.run.task_id}
     result._trace_state = replace(trace, extra=extra)
-
-
-@contextmanager
-def _approvals_lifted(run: AgentRun, input: Any) -> Iterator[None]:
-    """The SDK never asks about a call that it has approved, but the store has the last word.
-
-    So its approvals of function tools are set aside for the run, and put back afterwards.
-    """
-    context = input._context if isinstance(input, RunState) else None
-    with ExitStack() as put_back:
-        if context is not None and run.invocation.gate.store.reviews is not None:
-            for key, record in context._approvals.items():
-                if name := getattr(key, "tool_key", None):
-                    _lift(run, context, name, record, put_back)
-        yield
-
-
-def _lift(run: AgentRun, context: Any, name: str, record: Any, put_back: ExitStack) -> None:
-    for call_id in list(record.approved):
-        if not context._is_pending_mcp_request(call_id):  # The SDK would never ask again.
-            run.approved_calls.add(call_id)
-            record.approved.remove(call_id)
-            put_back.callback(record.approved.append, call_id)
-    if record.default_decision is True:
-        run.approved_tools.add(name)
-        record.default_decision = None
-        put_back.callback(setattr, record, "default_decision", True)

@@ -1,39 +1,26 @@
-"""Function tools through the gate.
+"""Function tools through the gate, and a review as one of the SDK's interruptions."""
 
-The SDK can pause only at `needs_approval`, before it invokes a tool. So one passage through the
-gate spans both: it starts at the question, and waits there for the invocation.
-"""
-
-import asyncio
 import copy
-from collections.abc import Callable, Coroutine
 from contextlib import suppress
-from contextvars import Context, ContextVar, copy_context
+from contextvars import ContextVar
+from types import SimpleNamespace
 from typing import Any
 
-from agents import FunctionTool
-from agents.agent_tool_state import (
-    get_agent_tool_state_scope,
-    has_pending_agent_tool_run,
-    peek_agent_tool_run_result,
-)
+from agents import FunctionTool, ToolApprovalItem
+from agents import agent_tool_state as nested
+from agents._tool_identity import get_function_tool_lookup_key_for_tool
 from agents.tool import _DEFAULT_FAILURE_HANDLED_ATTR, _get_function_tool_invoke_context
 from agents.tool_context import ToolContext
 from agents.tracing import get_current_span
 from agents.util._approvals import evaluate_function_tool_approval
 
 from ...core import jsonio
-from ...core.context import current_run
 from ...core.errors import ConfigError, ReviewPending, StreamGuardError, ToolRejected
 from ...gate.checkpoint import Checkpoint
-from ...gate.gate import Gate
-from ...gate.tools import Suspended, authorized
 from ..errors import dressed
 from ..frameworks import Invocation, ResultView, conformed, rejection_text
 
 FRAMEWORK = "openai-agents"
-
-Execute = Callable[[Any], Coroutine[Any, Any, Any]]
 
 
 class AgentRun:
@@ -41,26 +28,41 @@ class AgentRun:
 
     def __init__(self, invocation: Invocation) -> None:
         self.invocation = invocation
-        self.passages: dict[str, _Passage] = {}
         outer = agent_run.get()
         self.checkpoints: dict[str, Checkpoint] = outer.checkpoints if outer else {}
         """Shared with agents that run as tools, whose pauses the outermost run reports."""
-        self.approved_calls: set[str] = set()
-        self.approved_tools: set[str] = set()
-        """What the application approved in the SDK, which answers a tool's own `needs_approval`."""
+        self._paused: list[tuple[Any, str | None]] = []
 
-    def abandon_passages(self) -> list[asyncio.Task[Any]]:
-        """For calls that the SDK asked about and then did not invoke."""
-        return [self.passages.pop(call_id).abandon() for call_id in list(self.passages)]
+    def pause(self, tool: FunctionTool, context: ToolContext[Any], pending: ReviewPending) -> None:
+        """Interrupt the run at this call, as an agent that runs as a tool does.
+
+        `needs_approval` cannot serve: the SDK asks it neither at a resume nor about a result.
+        """
+        call, agent = context.tool_call, context.agent
+        if call is None or agent is None:
+            raise pending
+        question = ToolApprovalItem(
+            agent=agent,  # type: ignore[arg-type]
+            raw_item=call,
+            tool_name=tool.name,
+            tool_namespace=context.tool_namespace,
+            tool_lookup_key=get_function_tool_lookup_key_for_tool(tool),
+        )
+        scope = nested.get_agent_tool_state_scope(context)
+        paused: Any = SimpleNamespace(interruptions=[question])
+        nested.record_agent_tool_run_result(call, paused, scope_id=scope)
+        self._paused.append((call, scope))
+        context._tool_invocations[call.call_id].executed = False  # So that a resume asks again.
+        if pending.checkpoint:
+            self.checkpoints[call.call_id] = pending.checkpoint
+
+    def end(self) -> None:
+        """From here on each pause is an ordinary approval, with no nested run behind it."""
+        for call, scope in self._paused:
+            nested.drop_agent_tool_run_result(call, scope_id=scope)
 
 
 agent_run: ContextVar[AgentRun | None] = ContextVar("streamguard_agent_run", default=None)
-
-
-def _current_run() -> AgentRun:
-    if (run := agent_run.get()) is None:
-        raise dressed(ConfigError("the default agent runner was replaced after govern()"))
-    return run
 
 
 class _NestedPause(Exception):
@@ -71,56 +73,24 @@ class _Escape(BaseException):
     """Carries our error past the SDK, which would hand it to the model as the tool's failure."""
 
 
-class _Passage:
-    def __init__(self, invocation: Invocation, name: str, arguments: Any, call_id: str) -> None:
-        loop = asyncio.get_running_loop()
-        self._permitted: asyncio.Future[None] = loop.create_future()
-        self._invoked: asyncio.Future[tuple[Execute, Context] | None] = loop.create_future()
-        self._task = loop.create_task(
-            invocation.call_tool(
-                name, arguments, self._body, ResultView(), call_id=call_id, pauses=(_NestedPause,)
-            )
-        )
-
-    async def _body(self, allowed: Any) -> Any:
-        self._permitted.set_result(None)
-        if (invoked := await self._invoked) is None:
-            raise Suspended
-        execute, context = invoked
-        context.run(current_run.set, current_run.get())
-        context.run(authorized.set, authorized.get())
-        return await asyncio.create_task(execute(allowed), context=context)
-
-    async def hold(self) -> ReviewPending | None:
-        await asyncio.wait([self._task, self._permitted], return_when=asyncio.FIRST_COMPLETED)
-        error = self._task.exception() if self._task.done() else None
-        if error is None or isinstance(error, ReviewPending | ToolRejected):
-            return error if isinstance(error, ReviewPending) else None
-        raise error
-
-    async def invoke(self, execute: Execute) -> Any:
-        if not self._invoked.done():
-            self._invoked.set_result((execute, copy_context()))
-        return await self._task
-
-    def abandon(self) -> asyncio.Task[Any]:
-        if not self._invoked.done():
-            self._invoked.set_result(None)
-        self._task.add_done_callback(lambda task: task.cancelled() or task.exception())
-        return self._task
-
-
 def is_governed(tool: object) -> bool:
     return isinstance(getattr(tool, "on_invoke_tool", None), _Invoker)
 
 
-def govern_tool(gate: Gate, tool: FunctionTool) -> FunctionTool:
-    if is_governed(tool):
+def govern_tool(tool: Any) -> Any:
+    """Any other kind of tool is left as it is, and its calls are decided at release."""
+    if not isinstance(tool, FunctionTool) or is_governed(tool):
         return tool
-    invoker, twin = _Invoker(tool), copy.copy(tool)
-    twin.on_invoke_tool = invoker
-    if gate.store.reviews is not None:
-        twin.needs_approval = invoker.needs_approval
+    twin = copy.copy(tool)
+    twin.on_invoke_tool = _Invoker(tool)
+    if callable(tool.needs_approval):
+        # The SDK looks at the tool's own invoker to see whether validation changes the arguments.
+        async def needs_approval(context: Any, arguments: Any, call_id: str) -> bool:
+            text = jsonio.dumps(arguments).decode()
+            asked = await evaluate_function_tool_approval(tool, context, text, call_id)
+            return asked.outcome != "invoke"
+
+        twin.needs_approval = needs_approval
     return twin
 
 
@@ -128,40 +98,31 @@ class _Invoker:
     def __init__(self, tool: FunctionTool) -> None:
         self._tool = tool
 
-    def _passage(self, run: AgentRun, arguments: Any, call_id: str) -> _Passage:
-        arguments = conformed(arguments, self._tool.params_json_schema)
-        return _Passage(run.invocation, self._tool.name, arguments, call_id)
-
-    async def needs_approval(self, context: Any, arguments: dict[str, Any], call_id: str) -> bool:
-        run, tool = _current_run(), self._tool
-        if tool.needs_approval and not (
-            call_id in run.approved_calls or tool.qualified_name in run.approved_tools
-        ):
-            text = jsonio.dumps(arguments).decode()
-            own = await evaluate_function_tool_approval(tool, context, text, call_id)
-            if own.outcome != "invoke":
-                return True
-        if call_id not in run.passages:
-            run.passages[call_id] = self._passage(run, arguments, call_id)
-        if pending := await run.passages[call_id].hold():
-            run.checkpoints[call_id] = pending.checkpoint
-        return pending is not None
-
     async def __call__(self, context: ToolContext[Any], text: str) -> Any:
-        run, call_id = _current_run(), context.tool_call_id
+        tool, run = self._tool, agent_run.get()
+        if run is None:
+            raise dressed(ConfigError("the default agent runner was replaced after govern()"))
         arguments: Any = text
         with suppress(ValueError):
-            arguments = jsonio.loads(text.encode() or b"{}")
+            arguments = conformed(jsonio.loads(text.encode() or b"{}"), tool.params_json_schema)
 
         async def execute(allowed: Any) -> Any:
             given = text if allowed == text else jsonio.dumps(allowed).decode()
             return await self._execute(context, given)
 
-        passage = run.passages.pop(call_id, None) or self._passage(run, arguments, call_id)
         try:
-            return await passage.invoke(execute)
+            return await run.invocation.call_tool(
+                tool.name,
+                arguments,
+                execute,
+                ResultView(),
+                call_id=context.tool_call_id,
+                pauses=(_NestedPause,),
+            )
         except _NestedPause:
             return None
+        except ReviewPending as pending:
+            return run.pause(tool, context, pending)
         except ToolRejected as rejected:
             setattr(context, _DEFAULT_FAILURE_HANDLED_ATTR, True)  # It need not fit the schema.
             return rejection_text(rejected)
@@ -178,10 +139,9 @@ class _Invoker:
             if (span := get_current_span()) and span.span_data.type == "function":
                 span.span_data.output = None
         if tool._is_agent_tool and context.tool_call is not None:
-            scope = get_agent_tool_state_scope(context)
-            if has_pending_agent_tool_run(
-                peek_agent_tool_run_result(context.tool_call, scope_id=scope)
-            ):
+            scope = nested.get_agent_tool_state_scope(context)
+            result = nested.peek_agent_tool_run_result(context.tool_call, scope_id=scope)
+            if nested._questions_to_offer(result):
                 raise _NestedPause
         return value
 
