@@ -7,6 +7,7 @@ from typing import Any
 from ..core import jsonio
 from ..core.errors import ConfigError
 from ..formats import FORMATS, Format
+from ..gate.values import to_json
 
 # The first matching prefix of a class's module names its format.
 _FORMAT_OF_MODULE = (
@@ -40,27 +41,36 @@ def format_of(item: object) -> Format:
     )
 
 
-def is_from_helper(item: object) -> bool:
-    return ".lib.streaming" in type(item).__module__
-
-
-def payload_of(item: Any, format: Format) -> dict[str, Any] | None:
-    """None for an event that a `.stream()` helper derived from the raw ones beside it."""
-    left_out: set[str] = {"sdk_http_response"}
-    if is_from_helper(item):
+def frame(item: Any, format: Format) -> bytes:
+    """Nothing for an event that a `.stream()` helper derived from the raw ones beside it."""
+    if format.name == "gemini":  # Its attributes are not spelled as they are on the wire.
+        left_out = {"sdk_http_response"}
+        return format.frame(
+            item.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude=left_out)
+        )
+    fields = _fields(item)
+    if ".lib.streaming" in type(item).__module__:
         if format.name == "openai-chat":
-            return payload_of(item.chunk, format) if item.type == "chunk" else None
+            return frame(item.chunk, format) if item.type == "chunk" else b""
         if item.type in _ANTHROPIC_DERIVED:
-            return None
-        left_out = _SNAPSHOTS
-    payload: dict[str, Any] = item.model_dump(
-        mode="json", by_alias=True, exclude_unset=True, exclude=left_out, warnings=False
-    )
-    return payload
+            return b""
+        fields = {name: value for name, value in fields.items() if name not in _SNAPSHOTS}
+    return format.frame_json(jsonio.dumps(fields, default=_fields), fields.get("type"))
 
 
-def text_payload(text: str, finish_reason: str | None = None) -> dict[str, Any]:
-    return {"choices": [{"index": 0, "delta": {"content": text}, "finish_reason": finish_reason}]}
+def _fields(model: Any) -> Any:
+    """What the application can read of an object. Several times quicker than `model_dump`."""
+    try:
+        extra = model.__pydantic_extra__
+    except AttributeError:
+        return to_json(model)
+    return {**model.__dict__, **extra} if extra else model.__dict__
+
+
+def frame_text(text: str, finish_reason: str | None = None) -> bytes:
+    """Plain text as a chat event, so that it is read and redacted like any other."""
+    choice = {"index": 0, "delta": {"content": text}, "finish_reason": finish_reason}
+    return FORMATS["openai-chat"].frame({"choices": [choice]})
 
 
 def rebuild(body: bytes, format: Format) -> Iterator[Any]:

@@ -8,7 +8,7 @@ from typing import Any, Generic, Self, TypeVar
 
 from ..core import waiting
 from ..core.context import RunState, current_run
-from ..core.errors import ConfigError, IncompleteOutput, StreamGuardError
+from ..core.errors import ConfigError, EventTooLarge, IncompleteOutput, StreamGuardError
 from ..core.event import Event, Output
 from ..formats import FORMATS, Format, RequestInfo
 from ..gate.exchange import govern
@@ -26,6 +26,7 @@ Source = (
 
 _TEXT_BATCH = 4096
 """Characters of plain text to a framed event."""
+_BYTES_A_PIECE = 64
 _PLAIN_TEXT = (b"x-streamguard-items", b"str")
 _END: Any = object()
 
@@ -171,38 +172,37 @@ class _SourceUpstream:
             raise _AlreadyGoverned
 
     async def _read_text(self, first: Any, sink: Callable[[bytes], None]) -> None:
-        frame, items = FORMATS["openai-chat"].frame, self.items
-        items.append("" if first is _END else first)
-        framed, size = 0, len(items[0])
-        batch = min(_TEXT_BATCH, self._gate.limits.max_event_bytes)
+        items, framed = self.items, 0
+        most = self._gate.limits.max_hold_bytes // _BYTES_A_PIECE  # Even empty ones take room.
         try:
-            while first is not _END:
-                if size > batch:
-                    sink(frame(chunks.text_payload("".join(items[framed:]))))
-                    framed, size = len(items), 0
-                item = await anext(self._iterator, _END)
-                if item is _END:
-                    break
+            if first is _END:
+                return
+            items.append(first)
+            size = len(first)
+            async for item in self._iterator:
                 if not isinstance(item, str):
                     raise _mixed(item)
                 items.append(item)
-                size += len(item) or 1  # Endless empty pieces must meet a limit too.
+                size += len(item)
+                if len(items) > most:
+                    raise EventTooLarge("the source's pieces are past max_hold_bytes")
+                if size > _TEXT_BATCH:
+                    batch, framed, size = "".join(items[framed:]), len(items), 0
+                    sink(chunks.frame_text(batch))
         finally:  # Also for a source that fails, whose text so far is counted.
-            sink(frame(chunks.text_payload("".join(items[framed:]), "stop")))
-        if first is _END:
-            items.clear()
+            sink(chunks.frame_text("".join(items[framed:]), "stop"))
 
-    async def _read_chunks(self, item: Any, format: Format, sink: Callable[[bytes], None]) -> None:
-        known: set[type] = set()
-        while item is not _END:
+    async def _read_chunks(self, first: Any, format: Format, sink: Callable[[bytes], None]) -> None:
+        known = {type(first)}
+        self.items.append(first)
+        sink(chunks.frame(first, format))
+        async for item in self._iterator:
             if type(item) not in known:
                 if isinstance(item, str) or chunks.format_of(item) is not format:
                     raise _mixed(item)
                 known.add(type(item))
             self.items.append(item)
-            if (payload := chunks.payload_of(item, format)) is not None:
-                sink(format.frame(payload))
-            item = await anext(self._iterator, _END)
+            sink(chunks.frame(item, format))
 
     def _repeats_a_release(self) -> bool:
         released = {
@@ -215,8 +215,7 @@ class _SourceUpstream:
             return "".join(self.items) in released
         reader = self._format.reader(200, self._format.stream_content_type)
         for item in self.items:
-            if (payload := chunks.payload_of(item, self._format)) is not None:
-                reader.feed(self._format.frame(payload))
+            reader.feed(chunks.frame(item, self._format))
         return _texts(reader.partial().output) <= released
 
     async def close(self) -> None:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import orjson
@@ -10,12 +10,16 @@ import orjson
 _LONG_NUMBER = re.compile(rb"\d{19}")
 
 
-def dumps(value: Any, *, sort_keys: bool = False) -> bytes:
+def dumps(
+    value: Any, *, sort_keys: bool = False, default: Callable[[Any], Any] | None = None
+) -> bytes:
     """Compact UTF-8 JSON of plain JSON values. NaN and infinities may become null."""
     try:
-        return orjson.dumps(value, option=orjson.OPT_SORT_KEYS if sort_keys else 0)
+        return orjson.dumps(value, default, option=orjson.OPT_SORT_KEYS if sort_keys else 0)
     except TypeError:
-        text = json.dumps(value, ensure_ascii=False, separators=(",", ":"), sort_keys=sort_keys)
+        text = json.dumps(
+            value, ensure_ascii=False, separators=(",", ":"), sort_keys=sort_keys, default=default
+        )
         return text.encode(errors="backslashreplace")
 
 

@@ -43,8 +43,26 @@ async def govern(gate: Gate, run: RunState, request: ModelRequest, upstream: Ups
         except IncompleteOutput as error:
             attach(error, run)
             raise
+        except BaseException as error:
+            _forget_our_frames(error)
+            raise
         finally:
             exchange.drop()
+
+
+def _forget_our_frames(error: BaseException) -> None:
+    """A cancellation, or a source's own error, goes on uncopied, and our locals hold output."""
+    if isinstance(error, Exception):
+        while (entry := error.__traceback__) and entry.tb_next:
+            if not entry.tb_frame.f_globals.get("__name__", "").startswith("streamguard."):
+                break
+            error.__traceback__ = entry.tb_next
+        return
+    error.__traceback__ = None
+    if isinstance(error.__context__, type(error)):  # anyio knows its own cancellation by this.
+        _forget_our_frames(error.__context__)
+    else:
+        error.__context__ = None
 
 
 class _Exchange:
@@ -102,6 +120,7 @@ class _Exchange:
         try:
             await self._admit()
             reading = await self._fetch()
+            await self._gate.meter.prices.ready(reading.model, self._format.provider)
             return reading
         finally:
             with waiting.shielded():

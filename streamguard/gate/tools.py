@@ -15,7 +15,7 @@ from ..core.event import Event, Industry, ToolCall
 from ..core.records import Review
 from ..core.rejection import build_rejection_context
 from ..formats import CannotRedact
-from . import approvals
+from . import approvals, telemetry
 from .chain import Edits, Ruling, combine
 from .checkpoint import Checkpoint, action_digest
 from .gate import Gate
@@ -108,7 +108,7 @@ class _Action:
     async def guarded(self, event: Event, step: Any, *args: Any) -> ToolResult:
         reset = current_run.set(self._run)  # So that the tool's own governed calls join its run.
         try:
-            with Stoppable(self._run):
+            with telemetry.tool_call(self._run.task_id), Stoppable(self._run):
                 try:
                     result: ToolResult = await step(*args)
                     return result

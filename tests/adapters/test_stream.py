@@ -1,5 +1,7 @@
 """`guard.stream`."""
 
+import json
+
 import anyio
 import pytest
 
@@ -91,6 +93,15 @@ async def test_an_endless_source_is_closed_at_the_limit_or_the_stop():
             await anyio.sleep(0.05)
             run.stop()
     assert closed == [False, True] and guard.gate.pool.held == 0
+
+
+async def test_endless_empty_pieces_meet_a_limit():
+    async def nothing():
+        while True:
+            yield ""
+
+    with pytest.raises(EventTooLarge, match="max_hold_bytes"):
+        await anext(Guard(max_hold_bytes=100_000).stream(nothing()))
 
 
 async def test_bad_sources_get_clear_errors_and_release_nothing():
@@ -202,3 +213,34 @@ async def test_held_text_is_collected_by_its_request_key(configured):
     await guard.reviews.approve(caught.value.review_id, reviewer="ann")
     again = guard.stream(pieces("never read"), task_id="t", request_key="m1")
     assert await collect(again) == [f"the {MARKER}"]
+
+
+async def test_sdk_chunks_of_real_recordings_give_the_expected_values(shared):
+    recorder, reply, checked = Recorder(), None, 0
+    sources = {
+        "openai-chat": SOURCES["chat-stream"],
+        "openai-responses": (
+            openai_client,
+            lambda c, _: c.responses.create(model="m", stream=True),
+        ),
+        "anthropic": SOURCES["messages-stream"],
+    }
+    guard = Guard(recorder)
+    with ScriptedProvider(lambda request: reply) as provider:
+        for name, (build, call) in sources.items():
+            client = build(provider)
+            for path in sorted((shared / "streams" / name).glob("*.sse")):
+                expected = json.loads(path.with_suffix(".expected.json").read_text())
+                if not expected["complete"]:
+                    continue
+                # Some recorders trim the last blank line, without which an SDK drops the event.
+                reply = RawReply(path.read_bytes() + b"\n\n", content_type="text/event-stream")
+                await collect(guard.stream(call(client, False)))
+                output, checked = recorder.events[-1].output, checked + 1
+                assert (output.text, output.reasoning) == (expected["text"], expected["reasoning"])
+                calls = [{"name": it.name, "arguments": it.arguments} for it in output.tool_calls]
+                assert calls == [
+                    {"name": it["name"], "arguments": it["arguments"]}
+                    for it in expected["tool_calls"]
+                ]
+    assert checked > 40
