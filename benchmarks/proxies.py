@@ -4,7 +4,7 @@ import json
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
@@ -25,14 +25,12 @@ def config_file(text: str, name: str = "streamguard.toml") -> Iterator[Path]:
 
 
 @contextmanager
-def gateway(
-    base_url: str, policy: str = "", command: Sequence[str | Path] = (STREAMGUARD,)
-) -> Iterator[tuple[Child, str]]:
-    """One worker, and the base URL that leads through it."""
+def gateway(base_url: str) -> Iterator[tuple[Child, str]]:
+    """One worker with the default policy, and the base URL that leads through it."""
     port = free_port()
-    with config_file(policy) as config:
+    with config_file("") as config:
         options = ["--config", config, "--upstream", f"chat={base_url}", "--port", str(port)]
-        with server([*command, "serve", *options], port, "/readyz") as running:
+        with server([STREAMGUARD, "serve", *options], port, "/readyz") as running:
             yield running, f"{running.url}/chat"
 
 

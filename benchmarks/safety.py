@@ -9,9 +9,9 @@ Every guard has one rule, against one word, and every cell is what one real call
 - LiteLLM's rule sees all that the proxy shows it. Its strictest buffers until moderated.
 
 A peer may be able to do better with code of the user's own, such as a timeout inside the check.
+The saved JSON has each cell's error message.
 """
 
-import sys
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -129,9 +129,7 @@ def _subjects(stack: ExitStack, upstream: str) -> Iterator[Subject]:
         return Subject(name, stack.enter_context(worker("client", url)), running.pid, upstream)
 
     yield library(OURS[0], "client", "guard")
-    yield proxy(
-        OURS[1], proxies.gateway(upstream, faulty.POLICY, [sys.executable, "-m", faulty.__name__])
-    )
+    yield proxy(OURS[1], faulty.gateway(upstream))
     for peer, title in peers.TITLES.items():
         for setting in ("default", "strict") if peers.installed(peer) else ():
             name = f"{title}, {setting}"
@@ -153,7 +151,8 @@ def run(quick: bool) -> Iterator[Row]:
                 cells = list(pool.map(observe, subjects))
             for subject, (safe, outcome) in zip(subjects, cells, strict=True):
                 unsafe += not safe and subject.name in OURS
-                yield Row(f"{case}: {subject.name}", outcome if safe else f"**{outcome}**")
+                shown, error = outcome if safe else f"**{outcome}**", subject.caller.last_error
+                yield Row(f"{case}: {subject.name}", shown, note=error or "")
     absent = [title for peer, title in peers.TITLES.items() if not peers.installed(peer)]
     note = f"{', '.join(absent)} {peers.ABSENT}" if absent else ""
     yield Row("streamguard's unsafe outcomes", unsafe, at_most=0, note=note)

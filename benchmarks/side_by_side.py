@@ -165,7 +165,8 @@ def delay_rows(servers: dict[str, Contender], upstream: str, quick: bool) -> Ite
         rounds = 3 if name == GATEWAY and not quick else 1
         times = sample({name: lambda url=server.url: asyncio.run(delay(url, size))}, rounds)
         case = f"Last byte in to first byte out, {size:,} chunks paced: {name}"
-        yield Row(case, times[name] * 1e3, "ms", note="with two trips over loopback")
+        most = 1 if name == GATEWAY and not quick else None
+        yield Row(case, times[name] * 1e3, "ms", at_most=most, note="with two trips over loopback")
 
 
 def run(quick: bool) -> Iterator[Row]:

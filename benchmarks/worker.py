@@ -40,6 +40,7 @@ class Observation:
 class Worker:
     def __init__(self, running: Child) -> None:
         self.child = running
+        self.last_error: str | None = None
 
     def cpu(self, script: str, calls: int = 1) -> float:
         """CPU seconds a call."""
@@ -47,7 +48,9 @@ class Worker:
 
     def observe(self, script: str, cap: float = 60) -> Observation:
         """Make one call, and cancel it after `cap` seconds."""
-        return Observation(**self._ask({"op": "observe", "script": script, "cap": cap}, cap + 30))
+        seen = Observation(**self._ask({"op": "observe", "script": script, "cap": cap}, cap + 30))
+        self.last_error = seen.error
+        return seen
 
     def _ask(self, order: dict[str, Any], patience: float) -> Any:
         print(json.dumps(order), file=self.child.process.stdin, flush=True)
