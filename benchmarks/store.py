@@ -76,6 +76,7 @@ async def sqlite_rows(folder, quick):
         contenders = {
             "100 runs": together,
             "a commit each": lambda: tool_calls(alone, RUNS // DECISIONS_A_CALL),
+            "one run": lambda: tool_calls(guard, RUNS // DECISIONS_A_CALL),
             "bare commit": bare,
             "100 writers": appends_together,
             "one writer": lambda: append(RUNS),
@@ -86,13 +87,14 @@ async def sqlite_rows(folder, quick):
     each = {
         name: time / (decisions if name.startswith("100") else RUNS) for name, time in times.items()
     }
-    name = "SQLite: decisions a second, 100 runs against"
-    note = "the slower the disk's commit, the higher this ratio"
+    name = "SQLite: decisions a second through run.tool, 100 runs against"
+    note = "the baseline is the same gate and log with one commit a decision; slow disks raise this"
     yield ratio(f"{name} a commit each", each, "a commit each", "100 runs", at_least=10, note=note)
+    yield ratio(f"{name} one run on the same store", each, "one run", "100 runs")
     yield ratio(f"{name} bare commits with no gate", each, "bare commit", "100 runs")
-    yield ratio(
-        "SQLite: the evidence log alone, without the gate", each, "one writer", "100 writers"
-    )
+    name = "SQLite: records a second with no gate, 100 writers against one"
+    yield ratio(name, each, "one writer", "100 writers")
+    yield Row("SQLite: one bare commit on this disk", each["bare commit"] * 1e6, "µs")
     yield Row("SQLite: decisions a second, 100 runs", 1 / each["100 runs"])
 
 

@@ -6,9 +6,7 @@ import argparse
 import os
 import re
 import sys
-import time
 from dataclasses import asdict
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +16,7 @@ from . import stores
 from .stores import print_json, say, when
 
 if TYPE_CHECKING:
+    from ..store.audit import Link
     from ..store.durable import DurableStore
 
 _KINDS = ("output", "tool_call", "tool_result", "review", "prune")
@@ -42,28 +41,13 @@ def register(subparsers: Any) -> None:
     parser = stores.add_command(group, "export", "write every record as JSON Lines", _export)
     parser.add_argument("--output", metavar="FILE", type=Path, help="a new file (default: stdout)")
 
-    parser = stores.add_command(group, "prune", "remove the oldest records", _prune)
-    age = parser.add_mutually_exclusive_group(required=True)
-    age.add_argument("--before", metavar="DATE", type=_date, help="ISO 8601; UTC unless it says")
-    age.add_argument("--older-than", metavar="DAYS", type=_days_ago, dest="before")
+    stores.add_prune(group, "remove the oldest records", lambda store: store.audit.prune)
 
 
 def _head(text: str) -> tuple[int, str]:
     if match := re.fullmatch(r"(\d+):([0-9a-f]{64})", text.strip().lower()):
         return int(match[1]), match[2]
     raise argparse.ArgumentTypeError("must be a head as `verify` prints it: NUMBER:HASH")
-
-
-def _date(text: str) -> float:
-    try:
-        moment = datetime.fromisoformat(text)
-    except ValueError:
-        raise argparse.ArgumentTypeError("must be like 2030-01-31 or 2030-01-31T12:00Z") from None
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
-
-
-def _days_ago(text: str) -> float:
-    return time.time() - stores.count(text.removesuffix("d")) * 86_400
 
 
 async def _list(store: DurableStore, args: argparse.Namespace) -> int:
@@ -114,29 +98,26 @@ async def _verify(store: DurableStore, args: argparse.Namespace) -> int:
 
 
 async def _export(store: DurableStore, args: argparse.Namespace) -> int:
-    if args.output is None:
-        head = await store.audit.export(say)
+    head = await (_export_to(args.output, store) if args.output else store.audit.export(say))
+    # A broken chain is exported all the same, for whoever looks into it.
+    if problem := (await store.audit.verify(head)).problem:
+        print(f"The exported chain is broken: {problem}.", file=sys.stderr)
+    elif args.output is None:
         print(f"head: {head}", file=sys.stderr)
-        return 0
-    file = open(args.output, "x", encoding="utf-8", newline="\n", opener=_private)  # noqa: SIM115
+    else:
+        (print_json if args.json else stores.print_fields)({"head": str(head)})
+    return 1 if problem else 0
+
+
+async def _export_to(path: Path, store: DurableStore) -> Link:
+    file = open(path, "x", encoding="utf-8", newline="\n", opener=_private)  # noqa: SIM115
     try:
         with file:
-            head = await store.audit.export(lambda entry: print(entry, file=file))
+            return await store.audit.export(lambda entry: print(entry, file=file))
     except BaseException:
-        args.output.unlink()  # Part of an export could be taken for the whole.
+        path.unlink()  # Part of an export could be taken for the whole.
         raise
-    (print_json if args.json else stores.print_fields)({"head": str(head)})
-    return 0
 
 
 def _private(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)
-
-
-async def _prune(store: DurableStore, args: argparse.Namespace) -> int:
-    pruned = await store.audit.prune(args.before)
-    if args.json:
-        print_json({"pruned": pruned})
-    else:
-        say(f"pruned: {pruned}")
-    return 0

@@ -42,6 +42,9 @@ def register(subparsers: Any) -> None:
         parser.add_argument("--reviewer", metavar="NAME", help="default: your login name")
         parser.add_argument("--reason", metavar="TEXT", help="kept in the evidence")
 
+    summary = "delete finished reviews, with their arguments and results"
+    stores.add_prune(group, summary, lambda store: store.reviews.prune)
+
 
 def _reviews(store: DurableStore) -> Reviews:
     from ..gate.reviews import Reviews

@@ -2,7 +2,8 @@
 
 import argparse
 import json
-from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
+import time
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -44,6 +45,31 @@ def add_command(group: Any, name: str, summary: str, command: Command) -> argpar
 def add_list_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--task", metavar="ID", help="only this task's")
     parser.add_argument("--limit", metavar="N", type=count, default=50, help="default: 50")
+
+
+def add_prune(
+    group: Any, summary: str, pruner: Callable[["DurableStore"], Callable[[float], Awaitable[int]]]
+) -> None:
+    async def prune(store: "DurableStore", args: argparse.Namespace) -> int:
+        pruned = await pruner(store)(args.before)
+        print(json.dumps({"pruned": pruned}) if args.json else f"pruned: {pruned}")
+        return 0
+
+    age = add_command(group, "prune", summary, prune).add_mutually_exclusive_group(required=True)
+    age.add_argument("--before", metavar="DATE", type=_date, help="ISO 8601; UTC unless it says")
+    age.add_argument("--older-than", metavar="DAYS", type=_days_ago, dest="before")
+
+
+def _date(text: str) -> float:
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError("must be like 2030-01-31 or 2030-01-31T12:00Z") from None
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+
+
+def _days_ago(text: str) -> float:
+    return time.time() - count(text.removesuffix("d")) * 86_400
 
 
 def count(text: str) -> int:

@@ -75,7 +75,7 @@ def _follow(previous: Link, row: tuple[Any, ...]) -> tuple[Link, Evidence]:
         written_as, follows = int(entry["seq"]), entry["previous"]
         link, expected = Link(seq, hash_of(text)), look_up_columns(record)
         record.time = float(record.time)
-    except (ValueError, LookupError, TypeError, AttributeError):
+    except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
         raise _Broken(f"record {seq} was edited: it cannot be read") from None
     if written_as != seq:
         raise _Broken(f"record {seq} is out of order: it was written as record {written_as}")

@@ -1,5 +1,6 @@
 """Group commit: many callers' operations in one transaction, each with an outcome of its own."""
 
+import uuid
 from collections import deque
 from typing import Any
 
@@ -27,6 +28,10 @@ class Committer:
     def __init__(self, db: Database) -> None:
         self.db = db
         self.interrupted = False
+        self.in_doubt: tuple[float, list[Job]] | None = None
+        """The stamp and the insisting jobs of a commit that failed, but may have taken effect."""
+        self._writer = f"writer:{uuid.uuid4().hex}"
+        self._last_stamp = 0.0
 
     def commit(self, jobs: list[Job]) -> str | None:
         """Settle `jobs`. In an outage, return its cause and leave in `jobs` the unwritten ones."""
@@ -61,11 +66,16 @@ class Committer:
         db, writes = self.db, any(job.writes for job in jobs)
         if not db.connected:
             db.connect()
+        if self.in_doubt:
+            self._write_unless_written(*self.in_doubt)
+        insisting = [job for job in jobs if job.insists]
         if writes:
             db.begin()
         db.now, db.erased = db.clock(), False
         try:
             outcomes = self._run(jobs)
+            if insisting:
+                self._stamp(max(db.now, self._last_stamp + 1e-6))
         except Unavailable:
             raise
         except Exception as error:
@@ -74,11 +84,12 @@ class Committer:
             if writes:
                 db.execute("ROLLBACK")
             return self._describe(error)
-        jobs.clear()  # Even a commit that fails may have taken effect, so none is repeated.
+        jobs.clear()  # Even a commit that fails may have taken effect, so none is simply repeated.
         try:
             if writes:
                 db.execute("COMMIT")
         except Exception as error:
+            self.in_doubt = (self._last_stamp, insisting) if insisting else None
             outcomes = [(job, StoreError(self._describe(error))) for job, _ in outcomes]
             raise
         else:
@@ -87,6 +98,23 @@ class Committer:
         finally:
             settle(outcomes)
         return None
+
+    def _stamp(self, stamp: float) -> None:
+        """Mark this transaction, in one row a writer that is swept with the counted responses."""
+        self._last_stamp = stamp
+        replacing = "ON CONFLICT (id) DO UPDATE SET counted_at = excluded.counted_at"
+        self.db.insert("streamguard_responses", [(self._writer, stamp)], replacing)
+
+    def _write_unless_written(self, stamp: float, jobs: list[Job]) -> None:
+        db = self.db
+        db.begin()  # Once the lock is ours, the commit in doubt has ended one way or the other.
+        stamped = "SELECT 1 FROM streamguard_responses WHERE id = ? AND counted_at = ?"
+        if not db.execute(stamped, self._writer, stamp):
+            db.now = db.clock()
+            self._run(jobs)
+            self._stamp(stamp)
+        db.execute("COMMIT")
+        self.in_doubt = None
 
     def _run(self, jobs: list[Job]) -> list[tuple[Job, Any]]:
         kinds: dict[Handler, list[Job]] = {}

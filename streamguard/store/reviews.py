@@ -25,8 +25,13 @@ _STATE_NOW = """CASE
     WHEN state IN ('pending', 'approved') AND expires_at <= ? THEN 'expired'
     WHEN state = 'running' AND claimed_until <= ? THEN 'unknown'
     ELSE state END"""
+_WITH_STATE_NOW = f"(SELECT *, {_STATE_NOW} AS state_now FROM streamguard_reviews) AS reviews"
 _STORED_AS = {"expired": ("expired", "pending", "approved"), "unknown": ("unknown", "running")}
 _CLOSED_AT_ONCE = 200
+_IS_KEPT = (
+    "(kind = 'output' OR EXISTS (SELECT 1 FROM streamguard_contents WHERE review = reviews.id))"
+)
+"""Pruning leaves a tool's row without contents. Only `find` sees it, so the action stays spent."""
 _CHANGING = ("subject", "state", "reviewer", "reason", "decided_at")
 
 
@@ -37,8 +42,8 @@ def _select(
     rows = db.execute(
         "SELECT state_now, details, decided_at, decision,"
         " (SELECT subject FROM streamguard_contents WHERE review = chosen.id)"
-        f" FROM (SELECT * FROM (SELECT *, {_STATE_NOW} AS state_now FROM streamguard_reviews)"
-        f" AS reviews WHERE 1 = 1{conditions} {order} LIMIT ?) AS chosen {order}",
+        f" FROM (SELECT * FROM {_WITH_STATE_NOW} WHERE 1 = 1{conditions} {order} LIMIT ?)"
+        f" AS chosen {order}",
         *(db.now, db.now, *values, row_limit(limit)),
     )
     return [_review(*row) for row in rows]
@@ -51,6 +56,8 @@ def _review(
     data["rules"] = tuple(data["rules"])
     if subject and _keeps_content(data["kind"], state):
         data["subject"] = json.loads(subject)
+    elif data["kind"] == "tool":
+        data["subject"] = {"event": {"tool": {"id": None, "name": data["name"], "arguments": {}}}}
     return Review(**data, state=state, decided_at=at)
 
 
@@ -59,7 +66,7 @@ def _keeps_content(kind: str, state: str) -> bool:
 
 
 def _get(review_id: str, db: Database) -> Review | None:
-    return next(iter(_select(db, " AND id = ?", key(review_id))), None)
+    return next(iter(_select(db, f" AND id = ? AND {_IS_KEPT}", key(review_id))), None)
 
 
 def _find(action: str, db: Database) -> Review | None:
@@ -86,7 +93,7 @@ def _open(review: Review, content: bytes | None, db: Database) -> Review | None:
     return _get(review.id, db)
 
 
-def _erase_outputs(db: Database, keys: Sequence[str]) -> None:
+def _erase(db: Database, keys: Sequence[str]) -> None:
     db.execute_in("DELETE FROM streamguard_contents WHERE review IN", keys)
     db.erased = db.erased or bool(keys)
 
@@ -107,7 +114,7 @@ def _decide(
     append_all(db, [prepare(_evidence_of(review, db.now))])
     if _keeps_content(review.kind, state):
         return review
-    _erase_outputs(db, [key(review_id)])
+    _erase(db, [key(review_id)])
     return replace(review, subject={})
 
 
@@ -167,7 +174,7 @@ def _finish(review_id: str, state: Finished, content: bytes | None, db: Database
         "UPDATE streamguard_reviews SET state = ?, claimed_until = NULL WHERE id = ?", state, id_
     )
     if not _keeps_content(claimed[0][0], state):
-        _erase_outputs(db, [id_])
+        _erase(db, [id_])
     elif state == "executed":
         db.execute("UPDATE streamguard_contents SET content = ? WHERE review = ?", content, id_)
 
@@ -199,8 +206,28 @@ def close_overdue(db: Database) -> bool:
     for state in _STORED_AS:
         keys = [id_ for id_, _, state_now in overdue if state_now == state]
         db.execute_in(f"UPDATE streamguard_reviews SET state = '{state}' WHERE id IN", keys)
-    _erase_outputs(db, [id_ for id_, kind, _ in overdue if kind == "output"])
+    _erase(db, [id_ for id_, kind, _ in overdue if kind == "output"])
     return len(overdue) == _CLOSED_AT_ONCE
+
+
+def _prune_some(before: float, db: Database) -> int:
+    rows = db.execute(
+        f"SELECT id, kind, state_now FROM {_WITH_STATE_NOW} WHERE {_IS_KEPT}"
+        " AND state_now NOT IN ('pending', 'approved', 'running')"
+        " AND (state_now <> 'rejected' OR expires_at <= ?)"
+        " AND coalesce(decided_at, created_at) < ? LIMIT ?",
+        *(db.now, db.now, db.now, before, _CLOSED_AT_ONCE),
+    )
+    for state in {state for _, _, state in rows}:
+        db.execute_in(
+            f"UPDATE streamguard_reviews SET state = '{state}', decided_at = NULL, decision = NULL,"
+            " claimed_until = NULL WHERE id IN",
+            [id_ for id_, _, state_now in rows if state_now == state],
+        )
+    outputs = [id_ for id_, kind, _ in rows if kind == "output"]
+    db.execute_in("DELETE FROM streamguard_reviews WHERE id IN", outputs)
+    _erase(db, [id_ for id_, _, _ in rows])
+    return len(rows)
 
 
 class DurableReviews:
@@ -248,10 +275,18 @@ class DurableReviews:
     async def content(self, review_id: str) -> bytes | None:
         return await self._session.read(partial(_content, review_id))
 
+    async def prune(self, before: float) -> int:
+        """Delete the finished reviews that were decided, or else opened, before that time."""
+        total = 0
+        while pruned := await self._session.write(partial(_prune_some, before)):
+            total += pruned
+        return total
+
     async def list(
         self, *, state: ReviewState | None = None, task_id: str | None = None, limit: int = 100
     ) -> list[Review]:
         conditions, values = where(state_now=state, task=None if task_id is None else key(task_id))
+        conditions += f" AND {_IS_KEPT}"
         if state:  # Says nothing more, but can use an index.
             stored = _STORED_AS.get(state, (state,))
             conditions += f" AND state IN ({','.join('?' * len(stored))})"

@@ -47,6 +47,10 @@ class SQLite(Database):
         self._path = path.resolve()
         self._connection: sqlite3.Connection | None = None
 
+    def connect(self) -> None:
+        super().connect()
+        self.create = False  # Should the file vanish, an empty one must not take its place.
+
     def _connect(self) -> None:
         self._find_or_create_file()
         try:

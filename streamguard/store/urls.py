@@ -1,5 +1,6 @@
 """How a store's URL is spelled. No message here quotes a URL, which may hold a password."""
 
+import os.path
 from pathlib import Path
 
 from ..core.errors import ConfigError
@@ -10,7 +11,8 @@ POSTGRESQL = ("postgresql://", "postgres://")
 
 def anchor_url(url: str, folder: Path) -> str:
     """Check `url`, and make a relative SQLite path in it absolute, starting from `folder`."""
-    if not isinstance(url, str) or not url.startswith((SQLITE, *POSTGRESQL)):
+    url = url.strip() if isinstance(url, str) else ""
+    if not url.startswith((SQLITE, *POSTGRESQL)):
         raise ConfigError(
             "store must be sqlite:///relative.db, sqlite:////absolute/path.db"
             " or postgresql://user@host/database"
@@ -26,15 +28,14 @@ def _sqlite_path(text: str, folder: Path) -> Path:
     if "?" in text:
         raise ConfigError("a sqlite:/// store takes a path and no ?options")
     path = Path(text).expanduser() if text.startswith("~/") else Path(text)
-    relative, absolute = folder / path, Path(folder.anchor) / path
-    if relative == absolute or len(path.parts) == 1 or text.startswith(("./", "../")):
-        return relative
-    # sqlite:///var/lib/guard.db is relative by one convention and absolute by another.
-    if not absolute.parent.is_dir():
-        return relative
-    if not relative.parent.is_dir():
-        return absolute
-    raise ConfigError(
-        f"the store could be {relative} or {absolute}: write {SQLITE}./{text} for the first"
-        f" or {SQLITE}/{text} for the second"
-    )
+    file = folder / path
+    if not text.startswith(("./", "../")) and not os.path.exists(file):
+        # The path is relative whatever exists, but other programs read it as absolute. Where its
+        # writer may have meant that, a new, empty store would hide the mistake.
+        other = Path(folder.anchor) / path
+        if other != file and os.path.exists(other.parent if len(path.parts) > 1 else other):
+            raise ConfigError(
+                f"{SQLITE}{text} means {file}, which does not exist: write {SQLITE}./{text}"
+                f" to create it, or {SQLITE}{other} for {other}"
+            )
+    return file

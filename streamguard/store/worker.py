@@ -39,7 +39,6 @@ class Upkeep(Protocol):
 class Worker:
     def __init__(self, db: Database, upkeep: Upkeep) -> None:
         self._db = db
-        self._committer = Committer(db)
         self._upkeep = upkeep
         self._closed = False
         self.start_in_this_process()
@@ -47,6 +46,7 @@ class Worker:
             _workers.add(self)
 
     def start_in_this_process(self) -> None:
+        self._committer = Committer(self._db)
         self._inbox = Inbox()
         self._backlog: deque[Job] = deque(maxlen=_MAX_BACKLOG)
         self._unstarted = [self._serve, self._watch]
@@ -93,6 +93,8 @@ class Worker:
                 if last or monotonic() >= upkeep_at:  # A short-lived process sweeps as it ends.
                     upkeep_at = monotonic() + rules.LEASE_SECONDS / 4
                     upkeep = list(self._upkeep.due())
+                    if self._committer.in_doubt:  # Any transaction settles it.
+                        upkeep.append(Job(one_by_one, lambda db: None))
                 self._commit(upkeep + drain(self._backlog) + self._inbox.take())
         finally:
             self._closed = True

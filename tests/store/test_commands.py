@@ -48,6 +48,14 @@ def test_evidence_is_listed_and_shown(durable, url, command):
     assert "no evidence record" in command("evidence", "show", "x", "--store", url, status=2)
 
 
+def test_reviews_are_pruned(here, command):
+    old = drive(here.reviews.open(review(created_at=1.0, expires_at=2.0)))
+    drive(here.reviews.open(review(created_at=1.0)))
+    assert command("review", "prune", "--older-than", "30", "--json") == {"pruned": 1}
+    assert "no review" in command("review", "show", old.id, status=2)
+    assert len(command("review", "list", "--state", "all", "--json")) == 1
+
+
 def test_verify_export_and_prune(here, sqlite_url, command, tmp_path):
     for age in (40 * DAY, 10 * DAY, 0):
         drive(here.evidence.append(evidence(time=time.time() - age, content=HOSTILE)))
@@ -68,6 +76,7 @@ def test_verify_export_and_prune(here, sqlite_url, command, tmp_path):
     sql(sqlite_url, "DELETE FROM streamguard_evidence WHERE seq = 3")
     broken = {"ok": False, "problem": "record 3 is missing"}
     assert command("evidence", "verify", "--json", status=1) == broken
+    assert command("evidence", "export", status=1).endswith("broken: record 3 is missing.\n")
 
 
 def test_a_review_shows_everything_held_and_cannot_pose_as_the_command(here, command):

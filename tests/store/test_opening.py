@@ -23,12 +23,29 @@ def test_how_sqlite_paths_are_spelled(tmp_path):
         "state-of-mine/50% #1.db": home / "state-of-mine/50% #1.db",
         f".{tmp_path}/guard.db": home / str(tmp_path)[1:] / "guard.db",
         f"{tmp_path}/guard.db": tmp_path / "guard.db",
-        f"{tmp_path}/guard.db"[1:]: tmp_path / "guard.db",
+        "guard.db \n": home / "guard.db",
     }.items():
         assert anchor_url(f"sqlite:///{spelled}", home) == f"sqlite:///{path}"
-    (home / str(tmp_path)[1:]).mkdir(parents=True)
-    with pytest.raises(ConfigError, match="could be"):
-        anchor_url(f"sqlite://{tmp_path}/guard.db", home)
+
+
+def test_three_slashes_are_never_absolute_and_never_hide_that(tmp_path):
+    home, url = tmp_path / "home", f"sqlite://{tmp_path}/guard.db"
+    relative = home / str(tmp_path)[1:] / "guard.db"
+    for _ in range(2):
+        with pytest.raises(ConfigError, match=f"sqlite:///{tmp_path}/guard.db for"):
+            anchor_url(url, home)
+        relative.parent.mkdir(parents=True, exist_ok=True)
+    relative.touch()
+    assert anchor_url(url, home) == f"sqlite:///{relative}"
+
+
+def test_a_file_that_vanished_is_not_replaced_by_an_empty_store(sqlite_url, opened, tmp_path):
+    store = opened(sqlite_url)
+    (tmp_path / "guard.db").rename(tmp_path / "moved.db")
+    with pytest.raises(StoreError, match="no store at"):
+        drive(store.ping())
+    (tmp_path / "moved.db").rename(tmp_path / "guard.db")
+    drive(store.ping())
 
 
 def test_a_relative_path_stays_where_it_was_opened(tmp_path, monkeypatch, opened):

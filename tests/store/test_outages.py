@@ -13,6 +13,9 @@ from streamguard.core.limits import Budget
 from streamguard.core.records import StopFlag
 from streamguard.core.waiting import drive
 from streamguard.store import rules, upkeep, worker
+from streamguard.store.database import Unavailable
+from streamguard.store.postgres import PostgreSQL
+from streamguard.store.sqlite import SQLite
 from tests.store.samples import DAY, call, connect, eventually, evidence, review, sql
 
 pytestmark = pytest.mark.anyio
@@ -117,14 +120,44 @@ async def test_what_happened_during_an_outage_is_written_after_it(durable, locke
     assert await durable.reviews.content(held.id) == b"done"
 
 
+@pytest.mark.parametrize("failures", [[False], [True], [False, True], [False, False]], ids=str)
+@pytest.mark.parametrize("closing", [False, True])
+async def test_usage_whose_commit_failed_is_counted_once(
+    url, opened, monkeypatch, failures, closing
+):
+    """Each of `failures` is a commit that reports an error, after taking effect or not."""
+    store, left = opened(url), failures.copy()
+    await store.ledger.add("a", call(1))
+    database = SQLite if url.startswith("sqlite") else PostgreSQL
+    execute = database.execute
+
+    def flaky(db, query, *values):
+        if query != "COMMIT" or not left:
+            return execute(db, query, *values)
+        if left.pop(0):
+            execute(db, query)
+        raise Unavailable("no answer")
+
+    monkeypatch.setattr(database, "execute", flaky)
+    with pytest.raises(StoreError):
+        await store.ledger.add("a", call(5))
+    while left:
+        with pytest.raises(StoreError):
+            await store.ping()
+    if closing:
+        store.close()
+        store = opened(url)
+    assert (await store.ledger.totals("a")).total_tokens == 6
+
+
 async def test_a_reservation_is_renewed_until_its_release_even_a_lost_one(
     url, opened, locked, monkeypatch
 ):
-    monkeypatch.setattr(rules, "LEASE_SECONDS", 1.0)
+    monkeypatch.setattr(rules, "LEASE_SECONDS", 0.6)
     monkeypatch.setattr(worker, "_MAX_BACKLOG", 0)
     holder, other = opened(url), opened(url)
     await holder.ledger.reserve("a", "r", 100, 0, CAP)
-    await anyio.sleep(1.3)
+    await anyio.sleep(0.8)
     assert not await admits(other)
     with locked(), pytest.raises(StoreError):
         await holder.ledger.release("a", "r")
@@ -142,7 +175,7 @@ async def test_expired_rows_are_swept(url, opened, advance, monkeypatch):
     await store.ledger.add("new", call(1), response_id="new")
     everything = (
         "SELECT task FROM streamguard_tasks UNION ALL SELECT id FROM streamguard_responses"
-        " UNION ALL SELECT task FROM streamguard_stops"
+        " WHERE substr(id, 1, 7) <> 'writer:' UNION ALL SELECT task FROM streamguard_stops"
     )
     eventually(lambda: sql(url, everything) == [("new",)] * 3)
 
@@ -204,7 +237,7 @@ class Relay:
 async def test_a_hung_connection_is_given_up_and_replaced(
     postgres, postgres_url, opened, monkeypatch
 ):
-    monkeypatch.setattr(worker, "HUNG_SECONDS", 1.0)
+    monkeypatch.setattr(worker, "HUNG_SECONDS", 0.6)
     relay = Relay(postgres.port)
     try:
         store = opened(postgres_url.replace(f":{postgres.port}/", f":{relay.port}/"))

@@ -1,3 +1,4 @@
+import asyncio
 import random
 import re
 import subprocess
@@ -109,10 +110,10 @@ async def test_any_text_survives(durable):
 
 
 async def test_a_claim_is_renewed_while_its_process_lives(url, opened, monkeypatch):
-    monkeypatch.setattr(rules, "LEASE_SECONDS", 1.0)
+    monkeypatch.setattr(rules, "LEASE_SECONDS", 0.6)
     worker, other = opened(url), opened(url)
     held = await claimed(worker)
-    await anyio.sleep(1.3)
+    await anyio.sleep(0.8)
     assert (await other.reviews.get(held.id)).state == "running"
     worker.close()
     eventually(lambda: drive(other.reviews.list(state="unknown")))
@@ -147,19 +148,22 @@ def on_disk(folder):
 async def test_deleted_output_leaves_the_files(sqlite_url, opened, tmp_path):
     store, bystander, rng = opened(sqlite_url), opened(sqlite_url), random.Random(2)
     await bystander.ping()
-    held = []
+    held, opening = [], []
     for number in range(500):  # Enough small rows that SQLite moves some between pages.
         mark = f"<held {number}>"
         item = review("output", id=rng.randbytes(16).hex(), subject={"text": mark})
-        await store.reviews.open(item, mark.encode() * rng.choice([1, 5, 30, 60]))
+        opening.append(store.reviews.open(item, mark.encode() * rng.choice([1, 5, 30, 60])))
         held.append((item.id, mark.encode()))
+    await asyncio.gather(*opening)
     rng.shuffle(held)
-    for review_id, _ in held[100:]:
-        await store.reviews.decide(
-            review_id, rng.choice(["approved", "rejected", "expired"]), "ann"
-        )
+
+    async def end(review_id, state):
+        await store.reviews.decide(review_id, state, "ann")
         if await store.reviews.claim(review_id):
             await store.reviews.finish(review_id, "released")
+
+    states = ["approved", "rejected", "expired"]
+    await asyncio.gather(*(end(review_id, rng.choice(states)) for review_id, _ in held[100:]))
     assert set(re.findall(rb"<held \d+>", on_disk(tmp_path))) == {mark for _, mark in held[:100]}
 
 

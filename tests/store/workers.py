@@ -11,7 +11,7 @@ from streamguard import Checkpoint, Decision, Denied, Guard
 from streamguard.store import rules
 from streamguard.store.database import Database
 
-LEASE_SECONDS = 1.5
+LEASE_SECONDS = 0.8
 BUDGET = {"max_tokens": 350}
 TASK = "task-42"
 
