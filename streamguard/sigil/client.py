@@ -1,6 +1,7 @@
 """`SigilClient`: ask Sigil Sign about an intent, or let a guard ask it about every event."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Self
 from uuid import uuid4
@@ -19,7 +20,7 @@ from .mapping import MODEL_INFERENCE, Mapper, default_mapper, framework_id, inte
 from .result import INTENT_INVALID, Result
 from .service import Service
 from .settings import DEFAULT_ISSUER, HOSTED_ORIGIN, NAMES, Settings, from_environment
-from .transport import on_shared_loop
+from .transport import aside_if_large, on_shared_loop
 from .untrusted import Screen
 from .usage import read_usage, usage_report
 from .verify import Surface
@@ -103,10 +104,8 @@ class SigilClient:
     async def __call__(self, event: Event) -> Decision:
         if event.kind == "tool_result":
             return Decision.allow()  # The protocol has no intent for one, and it stays local.
-        framework = self.settings.framework or framework_id(event.framework)
         try:
-            intents = intents_for(event, self._mapper, self.settings.send_output)
-            requests = [self._request(intent, framework) for intent in intents]
+            requests = await aside_if_large(len(event.to_bytes()), self._requests, event)
         except ConfigError as error:
             return Decision.deny(INTENT_INVALID, error.message)
         screen = Screen(
@@ -162,10 +161,16 @@ class SigilClient:
     def _request(self, intent: Intent, framework: str) -> Request:
         return build_request(intent, framework, self.settings.agent_id, self._task(intent.task_id))
 
+    def _requests(self, event: Event) -> list[Request]:
+        framework = self.settings.framework or framework_id(event.framework)
+        intents = intents_for(event, self._mapper, self.settings.send_output)
+        return [self._request(intent, framework) for intent in intents]
+
     async def _ask(self, intent: Intent, surface: Surface) -> Result:
         request = self._request(intent, self.settings.framework or DEFAULT_FRAMEWORK)
         screen = Screen(lambda: _content(request), self.settings.api_key)
-        return await on_shared_loop(self._service.ask, request, screen, surface)
+        ask = partial(self._service.ask, execution=surface == "authorize")
+        return await on_shared_loop(ask, request, screen, surface)
 
 
 def _content(request: Request) -> Iterator[str]:

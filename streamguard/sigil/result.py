@@ -24,7 +24,7 @@ class Result:
     decision: Status
     error_code: str | None = None
     message: str = ""
-    """In our own words, so it never quotes the intent."""
+    """Our own words, or those that a streamguard server signed. It never quotes the intent."""
     server_message: str | None = field(default=None, repr=False)
     """Given by `check_intent` and `test_run`, unless it repeats words of the intent."""
     http_status: int | None = None

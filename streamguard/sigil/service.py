@@ -31,7 +31,8 @@ AUTHORIZE_PATH = "/v1/authorize"
 TEST_RUN_PATH = "/v1/authorize/test-run"
 HOLDS_PATH = "/v1/holds/"
 DETAIL_CLAIM = "streamguard"
-"""Where our own server signs what the protocol has no word for: verdict, code and rules."""
+"""Where our own server signs what the protocol has no word for: verdict, code, rules, message."""
+MAX_DETAIL_MESSAGE = 1000
 
 _HOSTED_BODY_LIMIT = 100_000
 _FINER_VERDICTS: Mapping[str, tuple[Verdict, ...]] = {
@@ -41,6 +42,7 @@ _FINER_VERDICTS: Mapping[str, tuple[Verdict, ...]] = {
 _CHECKED_CLAIMS = frozenset(
     {"iss", "aud", "surface", "decision", "intentHash", "policyHash", "requestNonce", "iat", "exp"}
 )
+_CALLERS_CLAIMS = frozenset({"kid", "agentId", "framework", "provenance", "chainId"})
 
 
 class Service:
@@ -54,8 +56,15 @@ class Service:
         )
 
     async def ask(
-        self, request: Request, screen: Screen, surface: Surface = "authorize", event: bool = False
+        self,
+        request: Request,
+        screen: Screen,
+        surface: Surface = "authorize",
+        *,
+        execution: bool = True,
+        event: bool = False,
     ) -> Result:
+        """Without `execution`, a verified allow needs no attestation and grants nothing."""
         path = TEST_RUN_PATH if surface == "test_run" else AUTHORIZE_PATH
         reply = await self.transport.request(path, self._headers(event), request.body)
         body = strict_object(reply.body) if reply.body else None
@@ -65,18 +74,17 @@ class Service:
             # Were that an outage, a model could open the gate by writing a lot.
             result = _too_large(request, "closed the connection on")
         elif status is None or status >= 500:
-            result = self.unreachable(
-                reply.problem if status is None else f"HTTP {status}", surface
-            )
+            result = self._unreachable(f"HTTP {status}" if status else reply.problem, execution)
         elif answer and (status < 300 or (status == 403 and answer.status == "DENIED")):
-            result = await self._verified(answer, request, screen, surface)
+            result = await self._verified(answer, request, screen, surface, execution)
             if not event:
                 result = replace(result, server_message=screen.message(answer.message))
         elif status < 300:
-            result = self._unreadable(reply, surface)
+            result = self._unreadable(reply, surface, execution)
         else:
             result = _refused(status, body or {}, request, screen)
-        return replace(result, http_status=status, dry_run=surface != "authorize")
+        dry_run = surface != "authorize" or (result.verified and not execution)
+        return replace(result, http_status=status, dry_run=dry_run)
 
     async def is_pending(self, hold_id: str) -> bool:
         """Whether the service says that this hold is open, or cannot say just now."""
@@ -85,8 +93,8 @@ class Service:
         values = (strict_object(reply.body or b"") or {}).values()
         return reply.status in (None, 429, 503) or (reply.status == 200 and "PENDING" in values)
 
-    def unreachable(self, cause: str, surface: Surface = "authorize") -> Result:
-        fail_open = self._settings.fail_mode == "open" and surface == "authorize"
+    def _unreachable(self, cause: str, execution: bool) -> Result:
+        fail_open = self._settings.fail_mode == "open" and execution
         event = "sigil.fail_open" if fail_open else "sigil.unreachable"
         log("warning", event, cause=cause, origin=self._settings.api_url)
         message = f"Sigil could not be reached ({cause})."
@@ -101,32 +109,32 @@ class Service:
             **({EVENT_HEADER: "1"} if event else {}),
         }
 
-    def _unreadable(self, reply: Reply, surface: Surface) -> Result:
+    def _unreadable(self, reply: Reply, surface: Surface, execution: bool) -> Result:
         if reply.body is None or not is_json(reply.body):
-            return self.unreachable(reply.problem or "a body that is not JSON", surface)
+            return self._unreachable(reply.problem or "a body that is not JSON", execution)
         self._log_failure("malformed", surface)
         return _unverified("malformed")
 
     async def _verified(
-        self, answer: Answer, request: Request, screen: Screen, surface: Surface
+        self, answer: Answer, request: Request, screen: Screen, surface: Surface, execution: bool
     ) -> Result:
         result = _as_stated(answer, screen)
         try:
-            claims = await self._verifier.verify(answer, request.tx_commit, request.nonce, surface)
+            claims, attested = await self._verifier.verify(
+                answer, request.tx_commit, request.nonce, surface, execution
+            )
         except Unverified as failure:
             self._log_failure(failure.reason, surface)
             return self._despite(failure.reason, result)
-        record = _record(answer, claims, request, screen)
+        record = None if _quote(claims, attested, screen) else _record(answer, request, attested)
         result = replace(result, verified=True, policy_hash=claims["policyHash"], record=record)
         return _with_detail(result, claims.get(DETAIL_CLAIM))
 
     def _despite(self, reason: str, result: Result) -> Result:
         if result.decision == "ALLOWED" and self._settings.verification == "warn":
             return replace(_unverified(reason), decision="ALLOWED", verdict="warn")
-        if result.decision == "PENDING" or (result.decision, reason) == (
-            "DENIED",
-            "record_missing",
-        ):
+        unsigned_denial = result.decision == "DENIED" and reason == "record_missing"
+        if result.decision == "PENDING" or unsigned_denial:
             return replace(result, reason=reason)
         return _unverified(reason)
 
@@ -170,14 +178,17 @@ def _refused(status: int, body: Mapping[str, Any], request: Request, screen: Scr
     return Result("DENIED", code, f"Sigil answered HTTP {status} in place of a decision.")
 
 
-def _record(
-    answer: Answer, claims: Mapping[str, Any], request: Request, screen: Screen
-) -> dict[str, Any] | None:
-    """The tokens, for the evidence, unless a claim in them quotes the intent."""
-    unchecked = [claims[name] for name in claims.keys() - _CHECKED_CLAIMS - {DETAIL_CLAIM}]
-    if any(map(screen.quotes, jsonio.leaves(unchecked))):
-        return None
-    attested = answer.status == "ALLOWED" and claims["surface"] == "authorize"
+def _quote(claims: Mapping[str, Any], attested: Mapping[str, Any], screen: Screen) -> bool:
+    """Whether the tokens would carry some of the intent into the evidence."""
+    in_record = [claims[name] for name in claims.keys() - _CHECKED_CLAIMS - {DETAIL_CLAIM}]
+    beside = [attested[name] for name in attested.keys() - _CHECKED_CLAIMS - _CALLERS_CLAIMS]
+    # An attestation may hold kilobytes of base64, in which any short word turns up by chance.
+    return any(map(screen.quotes, jsonio.leaves(in_record))) or any(
+        map(screen.copies, jsonio.leaves(beside))
+    )
+
+
+def _record(answer: Answer, request: Request, attested: Mapping[str, Any]) -> dict[str, Any]:
     members = {
         "status": answer.status,
         "tx_commit": request.tx_commit,
@@ -189,15 +200,16 @@ def _record(
 
 
 def _with_detail(result: Result, detail: object) -> Result:
-    """The operator wrote these names in the server's policy, so only their shape is checked."""
+    """The operator wrote these in the server's policy, so only their shape is checked."""
     if not isinstance(detail, dict):
         return result
     verdict, code, rules = detail.get("verdict"), detail.get("code"), detail.get("rules")
     names = tuple(filter(is_label, rules)) if isinstance(rules, list) else ()
+    message = detail.get("message")
     return replace(
         result,
         verdict=verdict if verdict in _FINER_VERDICTS.get(result.decision, ()) else None,
         error_code=code if is_label(code) else result.error_code,
-        message=f"{result.message} Rules: {', '.join(names)}.".strip() if names else result.message,
+        message=message if is_label(message, MAX_DETAIL_MESSAGE) else result.message,
         rules=names,
     )

@@ -17,7 +17,7 @@ from .tokens import public_key
 HOSTED_ORIGIN = "https://sign.sigilcore.com"
 DEFAULT_ISSUER = "sigil-core"
 FRAMEWORK_ID = re.compile(r"[a-z0-9][a-z0-9-]{0,63}")
-API_KEY = re.compile(r"[!-~]+")
+_API_KEY = re.compile(r"[!-~]+")
 
 _CHOICES = {
     "fail_mode": ("closed", "open"),
@@ -85,7 +85,7 @@ def from_environment() -> dict[str, Any]:
 def _api_key(key: object) -> str:
     if not isinstance(key, str) or not key.strip():
         raise ConfigError("no API key: give api_key, or set SIGIL_API_KEY")
-    if not API_KEY.fullmatch(key.strip()):
+    if not _API_KEY.fullmatch(key.strip()):
         raise ConfigError("the API key holds a space, or a character that is not printable ASCII")
     return key.strip()
 

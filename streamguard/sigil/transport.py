@@ -24,6 +24,7 @@ from .settings import is_loopback
 T = TypeVar("T")
 
 MAX_RESPONSE_BYTES = 65_536
+_INLINE_BYTES = 8192
 IDLE_SECONDS = 4.0
 """Under the 5 s of Node and uvicorn: a request that meets their close would not be retried."""
 
@@ -34,6 +35,13 @@ async def on_shared_loop(function: Callable[..., Awaitable[T]], *args: Any) -> T
         return await waiting.result_of(future)
     finally:
         future.cancel()
+
+
+async def aside_if_large(size: int, function: Callable[..., T], *args: Any) -> T:
+    """Work on `size` bytes of JSON, on a thread if it could hold up the caller's event loop."""
+    if size <= _INLINE_BYTES or waiting.mode.blocking:
+        return function(*args)
+    return await waiting.result_of(workers.in_thread(function, *args))
 
 
 @dataclass(slots=True, repr=False)

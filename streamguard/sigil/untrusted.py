@@ -5,29 +5,44 @@ from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import TypeGuard
 
-_CODE = re.compile(r"[A-Z][A-Z0-9_]{0,79}")
-_HOLD_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.:-]{0,127}")
+_CODE = re.compile(r"[A-Za-z][A-Za-z0-9_.:-]{0,79}")
+_HOLD_ID = re.compile(r"[A-Za-z0-9_.:-]{1,128}")
 
 _MAX_MESSAGE = 500
+_MIN_COPY = 12
 _WORD = re.compile(r"[a-z0-9]+")
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 # The words that codes are made of. Finding one in a model's text as well is no sign of a quote.
 _COMMON = frozenset(
     """
-    action aggregate allowed allowlist amount api approval blocked budget call command conflict
-    consensus consumption content custom denied deployed domain env error exceeded expired failed
-    field finalization forbidden hold id insufficient internal invalid key large limit limited loop
-    missing model no not on output path policy provenance rate recipient request required
-    resolution response rule schema scope sigil spend store task token too tool unavailable usage
-    validation violation wrong
+    abuse access account action address agent aggregate allow allowed allowlist amount api approval
+    approved argument arguments attestation auth authorization authorized banned bash block blocked
+    blocklist body budget calldata call calls cap chain check class client code command compliance
+    config conflict consensus consumption content contract control cost count credential credentials
+    custom daily data database decision delegation denied deny denylist deployed destination
+    destructive detected disabled disallowed domain email empty endpoint env error evaluation evm
+    exceeded execution exhausted expired failed failure fetch field file filesystem filter
+    finalization flagged forbidden format found framework function git guard guardrail harmful high
+    hold host hour hourly http human id inference injection input insufficient intent internal
+    invalid key large leak length limit limited limits list live long loop malformed malicious many
+    match matched max maximum mcp metadata method mismatch missing mode model monthly network no
+    nonce not on operation operator output outside path pattern payload payment pending permission
+    permitted personal pii plan policy privacy prod production prohibited prompt protected
+    provenance provider quota rate reached read recipient refused regex rejected replay repository
+    request required resolution resource response restricted result review revoked risk rule rules
+    safety sandbox scanner schema scope secret secrets security selector sensitive server service
+    session shell shim sigil sign signature size soft spend staging state status store string
+    suspended target task tenant test text threshold time timeout token tokens too tool tools total
+    transaction transfer type unauthorized unavailable unknown unsafe unsupported untrusted url
+    usage user validation value verification version violation wallet warranty window write wrong
     """.split()  # noqa: SIM905
 )
 
 
-def is_label(value: object) -> TypeGuard[str]:
-    """Whether `value` has the shape of a rule's id or code."""
-    return isinstance(value, str) and value.isprintable() and 0 < len(value.encode()) <= 128
+def is_label(value: object, max_bytes: int = 128) -> TypeGuard[str]:
+    """Whether `value` has the shape of a rule's id, code or message."""
+    return isinstance(value, str) and value.isprintable() and 0 < len(value.encode()) <= max_bytes
 
 
 class Screen:
@@ -52,6 +67,14 @@ class Screen:
         spelled_out = "".join(word for word in words if len(word) < 4)
         parts = {*words, spelled_out, "".join(words)}
         return any(len(part) >= 4 and part in self._letters for part in parts)
+
+    def copies(self, text: str) -> bool:
+        """Whether `text` is one of the texts, or shares a long stretch with one."""
+        for ours in (self._api_key, *self._texts()):
+            short, long = sorted((ours, text), key=len)
+            if (short == long and len(short) >= 4) or (len(short) >= _MIN_COPY and short in long):
+                return True
+        return False
 
     def code(self, code: str | None) -> str | None:
         return code if code and _CODE.fullmatch(code) and not self.quotes(code) else None

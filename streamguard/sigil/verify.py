@@ -59,14 +59,14 @@ class Verifier:
     find_key: Callable[[str], Awaitable[VerifyKey | None]]
 
     async def verify(
-        self, answer: Answer, tx_commit: str, nonce: str, surface: Surface
-    ) -> dict[str, Any]:
-        """The claims of the answer's record, or `Unverified`."""
+        self, answer: Answer, tx_commit: str, nonce: str, surface: Surface, execution: bool
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The claims of the record and, of an allow that will execute, of the attestation."""
         now = time()
         record = await self._check_record(answer, tx_commit, nonce, surface, now)
-        if answer.status == "ALLOWED" and surface == "authorize":
-            await self._check_attestation(answer.attestation, record, now)
-        return record.claims
+        if answer.status != "ALLOWED" or not execution:
+            return record.claims, {}
+        return record.claims, await self._check_attestation(answer.attestation, record, now)
 
     async def _check_record(
         self, answer: Answer, tx_commit: str, nonce: str, surface: Surface, now: float
@@ -95,7 +95,7 @@ class Verifier:
         require(_is_current(token.claims.get("iat"), token.claims.get("exp"), int(now)), "expired")
         return token
 
-    async def _check_attestation(self, text: object, record: Token, now: float) -> None:
+    async def _check_attestation(self, text: object, record: Token, now: float) -> dict[str, Any]:
         require(isinstance(text, str), "attestation_missing")
         attestation = await self._open(text, None, now)
         claims = attestation.claims
@@ -104,6 +104,7 @@ class Verifier:
         for name in ("decision", "intentHash", "policyHash"):
             require(claims.get(name) == record.claims[name], "attestation_mismatch")
         require(claims.get("kid") == attestation.kid == record.kid, "attestation_mismatch")
+        return claims
 
 
 def _text(claims: Mapping[str, Any], name: str) -> str:

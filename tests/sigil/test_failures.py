@@ -1,5 +1,6 @@
 import base64
 import socket
+import threading
 import time
 
 import anyio
@@ -7,7 +8,7 @@ import pytest
 
 from streamguard.core.event import ToolCall
 from streamguard.sigil import Intent, SigilClient, build_rejection_context
-from tests.sigil.events import output_event
+from tests.sigil.events import output_event, tool_event
 from tests.sigil.mock import API_KEY
 
 pytestmark = pytest.mark.anyio
@@ -206,3 +207,41 @@ async def test_a_random_hold_id_survives_a_text_full_of_hex(sigil, connect):
     hold_id = "hold_3f2b8c1e-7a4d-4e9b-b1c6-0d5e9f7a2c48"
     sigil.always("PENDING", holdId=hold_id)
     assert (await connect()(output_event("7a4d 4e9b b1c6"))).hold_id == hold_id
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "SIGIL_POLICY_VIOLATION_CHAIN_NOT_ALLOWED",
+        "SIGIL_DAILY_QUOTA_EXCEEDED",
+        "SECRET_DETECTED",
+        "policy.method-blocked",
+    ],
+)
+async def test_an_ordinary_code_survives_a_text_with_its_words(sigil, connect, code):
+    sigil.always("DENIED", error_code=code, record={"env": "test"})
+    decision = await connect()(output_event("The latest method detected a daily secret chain."))
+    assert decision.code == code and decision.remote_records
+
+
+async def test_an_attestation_that_copies_the_intent_stays_out_of_the_evidence(sigil, connect):
+    client, event = connect(), output_event("We launch Project Falcon")
+    for claim, kept in ({"text": ["We launch Project Falcon"]}, False), ("AAlaunchAA", True):
+        sigil.always("ALLOWED", attestation={"extra": claim})
+        decision = await client(event)
+        assert decision.allowed and bool(decision.remote_records) == kept
+
+
+async def test_a_large_event_is_encoded_off_the_callers_loop(connect):
+    turned = threading.Event()
+
+    def mapper(call):
+        assert turned.wait(5)
+        return Intent("plot", metadata=call.arguments)
+
+    async def turn():
+        turned.set()
+
+    async with anyio.create_task_group() as tasks:
+        tasks.start_soon(turn)
+        assert (await connect(mapper=mapper)(tool_event("plot", {"p": [1] * 9000}))).allowed

@@ -20,7 +20,7 @@ POLICY = """
 rule = [
   { id = "codename", literal = ["falcon"], action = "deny", code = "Falcon.Leak" },
   { id = "musing", literal = ["maybe"], channel = "text", action = "warn" },
-  { id = "noted", literal = ["noted"], action = "observe" },
+  { id = "noted", literal = ["noted"], action = "observe", message = "It was noted" },
   { id = "large refunds", tool = "refund", when = "args.amount > 100", action = "review" },
   { id = "tier", tool = "refund", when = "facts.tier != 'gold'", action = "reject" },
   { id = "shell", tool = "bash", when = "args.command.contains('rm')", action = "deny" },
@@ -84,7 +84,7 @@ async def test_verdicts_are_those_given_in_process(serve):
         assert there.verdict == here.verdict, event.to_bytes()
         assert there.remote_records and there.policy_hash == policy.hash
         if not event.output.tool_calls:
-            assert (there.code, there.rules) == (here.code, here.rules)
+            assert (there.code, there.rules, there.message) == (here.code, here.rules, here.message)
         verdicts.add(there.verdict)
     assert verdicts == {"allow", "observe", "warn", "review", "reject", "deny"}
 
@@ -104,6 +104,26 @@ async def test_a_mappers_action_and_an_intents_arguments_meet_the_rules(serve):
     client = server.client(mapper=lambda call: Intent("bash", command=call.arguments["script"]))
     assert (await client(tool_event("run_script", {"script": "rm x"}))).rules == ["shell"]
     assert (await client.check_intent(Intent("bash", arguments={"command": "ls"}))).allowed
+
+
+async def test_the_longest_message_and_names_fit_a_token(serve):
+    quotes = '"' * 126
+    rules = "".join(
+        f"[[rule]]\nid = '{quotes}{n:02}'\nliteral = ['x']\naction = 'deny'\n"
+        f"message = '{quotes * 7}'\n"
+        for n in range(30)
+    )
+    decision = await serve(rules).client()(output_event("x"))
+    assert decision.message == quotes * 7 and decision.remote_records
+
+
+async def test_a_rule_about_the_whole_output_holds_it_once(serve):
+    server = serve('rule = [{ id = "r", when = "usage.total_tokens > 1", action = "review" }]')
+    client, event = server.client(), output_event("", ToolCall("a", {}), ToolCall("b", {}))
+    held = await client(event)
+    assert [hold.id for hold in await server.guard.reviews.list()] == [held.hold_id]
+    await server.guard.reviews.approve(held.hold_id, reviewer="rae")
+    assert (await client(event)).allowed
 
 
 async def test_a_redaction_is_a_denial(serve):

@@ -2,7 +2,6 @@ import asyncio
 import json
 import time
 from dataclasses import replace
-from unittest.mock import AsyncMock
 
 import pytest
 
@@ -10,7 +9,6 @@ from streamguard.sigil import Intent, SigilClient
 from streamguard.sigil.intent import build_request
 from streamguard.sigil.transport import Reply
 from streamguard.sigil.untrusted import Screen
-from streamguard.sigil.verify import Verifier
 from tests.sigil.mock import API_KEY, JWKS, POLICY, Key, b64
 
 pytestmark = pytest.mark.anyio
@@ -29,7 +27,9 @@ def judge(vectors, monkeypatch):
     """Gives a client a vector's body in place of a network reply."""
     context = vectors["context"]
 
-    async def run(body, mode="enforce", surface="authorize", key="publicJwk", now=None):
+    async def run(
+        body, mode="enforce", surface="authorize", key="publicJwk", now=None, execution=True
+    ):
         monkeypatch.setattr(
             "streamguard.sigil.verify.time", lambda: now or context["nowUnixSeconds"]
         )
@@ -48,7 +48,7 @@ def judge(vectors, monkeypatch):
         service.transport.request = reply
         request = build_request(LS, "agent-hooks", "agent", "task")
         request = replace(request, tx_commit=context["txCommit"], nonce=context["requestNonce"])
-        return await service.ask(request, Screen(list, API_KEY), surface)
+        return await service.ask(request, Screen(list, API_KEY), surface, execution=execution)
 
     return run
 
@@ -64,7 +64,7 @@ def allowed_body(vectors, record=None):
 
 @pytest.mark.parametrize("mode", ["enforce", "warn"])
 @pytest.mark.parametrize("index", range(23))
-async def test_vector(vectors, judge, monkeypatch, index, mode):
+async def test_vector(vectors, judge, index, mode):
     assert len(vectors["vectors"]) == 23
     vector, tokens = vectors["vectors"][index], vectors["tokens"]
     body = {"status": vector["status"], "hold_id": "hold-fixture-1"}
@@ -76,15 +76,11 @@ async def test_vector(vectors, judge, monkeypatch, index, mode):
             body[member] = tokens[vector[name]]
     key = "rotationPublicJwk" if vector.get("keySet") else "publicJwk"
     expected, surface = vector["expected"], vector.get("surface", "authorize")
-    if surface == "authorize" and not vector.get("execution", True):
-        # Every authorize call of ours executes, so the record alone has to decide these.
-        monkeypatch.setattr(Verifier, "_check_attestation", AsyncMock())
-    result = await judge(body, mode, surface, key)
+    result = await judge(body, mode, surface, key, execution=vector.get("execution", True))
     assert result.decision == (expected.get("decision") or expected[f"{mode}Decision"])
     assert result.reason == expected.get("reason")
     assert result.verified == ("reason" not in expected)
-    if vector.get("execution", True) or surface != "authorize":
-        assert result.allowed == ("capability" in expected or f"{mode}Capability" in expected)
+    assert result.allowed == ("capability" in expected or f"{mode}Capability" in expected)
 
 
 MUTATIONS = {

@@ -11,13 +11,13 @@ from ...core.rejection import POLICY_VIOLATION, describe
 from ...sigil import tokens
 from ...sigil.encoding import sha256
 from ...sigil.intent import without_nulls
-from ...sigil.service import DETAIL_CLAIM
+from ...sigil.service import DETAIL_CLAIM, MAX_DETAIL_MESSAGE
 from ...sigil.untrusted import is_label
 from .keyring import Keys
 from .settings import AuthorizeSettings
 
-_MAX_RULES = 24
-"""With names of at most 128 bytes, a record stays within the size limit of a token."""
+_MAX_RULES = 10
+"""With the longest names and message, a record stays within the size limit of a token."""
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -85,7 +85,11 @@ class Answer:
             return None
         code = decision.code if is_label(decision.code) else None
         rules = list(filter(is_label, decision.rules))[:_MAX_RULES]
-        return without_nulls({"verdict": decision.verdict, "code": code, "rules": rules})
+        message = " ".join(decision.message.split())
+        detail = {"verdict": decision.verdict, "code": code, "rules": rules}
+        return without_nulls(
+            detail | {"message": message if is_label(message, MAX_DETAIL_MESSAGE) else None}
+        )
 
     def _attestation(self) -> str:
         claims = {

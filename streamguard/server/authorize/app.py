@@ -1,9 +1,7 @@
 """The ASGI application: routes, API keys and the size limit."""
 
-from collections.abc import Awaitable, Callable, Mapping, MutableMapping
+from collections.abc import Mapping
 from typing import Any
-
-import anyio
 
 from ...core import jsonio
 from ...core.decision import Decision
@@ -11,20 +9,20 @@ from ...core.errors import StoreError
 from ...core.log import log
 from ...core.records import scoped_task_id
 from ...guard import Guard
-from ...sigil.encoding import sha256
 from ...sigil.keys import JWKS_PATH
 from ...sigil.mapping import EVENT_HEADER
 from ...sigil.result import TOO_LARGE
 from ...sigil.service import AUTHORIZE_PATH, HOLDS_PATH, TEST_RUN_PATH
+from ...sigil.transport import aside_if_large
+from .. import asgi
+from ..asgi import Message, Receive, Send
+from ..keys import digest
 from . import deciding, schema
 from .answers import Answer
 from .events import to_event
 from .keyring import Keyring
 from .settings import AuthorizeSettings
 
-Message = MutableMapping[str, Any]
-Receive = Callable[[], Awaitable[Message]]
-Send = Callable[[Message], Awaitable[None]]
 Response = tuple[int, dict[str, Any]]
 
 READ_SECONDS = 30.0
@@ -63,18 +61,11 @@ class AuthorizeApp:
             status, members = _Refusal(
                 403, "DENIED", "SIGIL_INTERNAL_ERROR", "an internal error"
             ).response
-        body = jsonio.dumps(members)
-        headers = [
-            (b"content-type", b"application/json"),
-            (b"content-length", b"%d" % len(body)),
-            (b"cache-control", b"no-store"),
-            (b"x-content-type-options", b"nosniff"),
-        ]
-        await send({"type": "http.response.start", "status": status, "headers": headers})
-        await send({"type": "http.response.body", "body": body})
+        headers = [("content-type", "application/json"), ("cache-control", "no-store")]
+        await asgi.respond(send, status, jsonio.dumps(members), headers)
 
     async def _respond(self, scope: Message, receive: Receive) -> Response:
-        path, headers = scope["path"], dict(scope["headers"])
+        path, headers = scope["path"], asgi.header_table(scope)
         if not self.handles(path):
             raise _Refusal(404, "ERROR", "SIGIL_NOT_FOUND", "there is no such path")
         if scope["method"] != (method := _METHODS.get(path, "GET")):
@@ -85,7 +76,9 @@ class AuthorizeApp:
         if method == "GET":
             return await self._show_hold(client, path.removeprefix(HOLDS_PATH))
         body = await self._read(headers, receive)
-        submission = _submission(client, body, EVENT_HEADER.encode() in headers)
+        submission = await aside_if_large(
+            len(body), _submission, client, body, EVENT_HEADER in headers
+        )
         gate = self.guard.gate
         policy_hash = gate.chain.policy.hash
         if path == TEST_RUN_PATH:
@@ -97,30 +90,22 @@ class AuthorizeApp:
     def _answer(self, asked: deciding.Submission, decision: Decision, policy_hash: str) -> Answer:
         return Answer(self._settings, self._keyring.current(), asked.request, decision, policy_hash)
 
-    def _client(self, headers: Mapping[bytes, bytes]) -> str:
-        scheme, _, key = headers.get(b"authorization", b"").partition(b" ")
-        if scheme.lower() != b"bearer" or not key.strip():
+    def _client(self, headers: Mapping[str, str]) -> str:
+        scheme, _, key = headers.get("authorization", "").partition(" ")
+        if scheme.lower() != "bearer" or not key.strip():
             message = "send the header Authorization: Bearer KEY"
             raise _Refusal(401, "UNAUTHORIZED", "SIGIL_API_KEY_REQUIRED", message)
-        # Looked up by digest, so the time that it takes says nothing about any key.
-        if (client := self._settings.api_keys.get(sha256(key.strip()))) is None:
+        if (client := self._settings.api_keys.get(digest(key.strip()))) is None:
             raise _Refusal(401, "UNAUTHORIZED", "SIGIL_API_KEY_INVALID", "the API key is unknown")
         return client
 
-    async def _read(self, headers: Mapping[bytes, bytes], receive: Receive) -> bytes:
-        limit, body = self._settings.max_request_bytes, bytearray()
-        announced = int(headers.get(b"content-length", 0))
-        with anyio.move_on_after(READ_SECONDS):
-            while max(announced, len(body)) <= limit:
-                message = await receive()
-                if message["type"] != "http.request":
-                    break
-                body += message.get("body", b"")
-                if not message.get("more_body") and len(body) <= limit:
-                    return bytes(body)
-            else:
-                raise _Refusal(413, "DENIED", TOO_LARGE, f"a request may have {limit:,} bytes")
-        raise _Refusal(408, "DENIED", _INVALID, "the request did not arrive whole")
+    async def _read(self, headers: dict[str, str], receive: Receive) -> bytes:
+        limit = self._settings.max_request_bytes
+        try:
+            return await asgi.read_body(headers, receive, limit, READ_SECONDS)
+        except asgi.Refusal as refusal:
+            code = TOO_LARGE if refusal.status == 413 else _INVALID
+            raise _Refusal(refusal.status, "DENIED", code, refusal.message) from None
 
     async def _show_hold(self, client: str, hold_id: str) -> Response:
         reviews = self.guard.gate.store.reviews

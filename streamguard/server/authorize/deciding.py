@@ -12,6 +12,7 @@ from ...core.records import Review
 from ...gate import approvals
 from ...gate.chain import Ruling
 from ...gate.gate import Gate
+from ...policy import Policy
 from ...sigil.encoding import sha256
 
 _MATCHED = ("framework", "agentId", "chainId", "intent", "context", "delegation")
@@ -28,6 +29,12 @@ class Submission:
         """All that was asked, but not `txCommit`, which is opaque and may change each second."""
         asked = [self.from_guard, *map(self.request.get, _MATCHED)]
         return holds_of(self.client) + sha256(jsonio.dumps(asked, sort_keys=True))
+
+    @property
+    def is_part_of_output(self) -> bool:
+        """A call that a guard found in an output, which it submits as well."""
+        ours = self.request["intent"].get("metadata", {}).get("streamguard", {})
+        return self.from_guard and self.event.tool is not None and "position" in ours
 
 
 def holds_of(client: str) -> str:
@@ -75,7 +82,23 @@ async def _rule(gate: Gate, submission: Submission) -> Ruling:
     if refusal := _beyond_budget(gate, submission):
         return Ruling(event, refusal)
     # Local only: in a config that a team shares, the remote authorizer is this very server.
-    return await gate.judge(event, local_only=True)
+    ruling = await gate.judge(event, local_only=True)
+    if (
+        ruling.decision.verdict == "review"
+        and submission.is_part_of_output
+        and not gate.chain.local
+    ):
+        ruling.decision = await _as_call_alone(gate.chain.policy, event)
+    return ruling
+
+
+async def _as_call_alone(policy: Policy, event: Event) -> Decision:
+    """A rule that is only a condition holds the whole output, so it need not hold the call too."""
+    rules = [
+        rule for rule in policy.rules if rule.tools or rule.matchers or rule.action != "review"
+    ]
+    decision = await Policy(rules, builtin_secrets=policy.builtin_secrets)(event)
+    return replace(decision, policy_hash=policy.hash)
 
 
 def _beyond_budget(gate: Gate, submission: Submission) -> Decision | None:

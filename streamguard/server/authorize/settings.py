@@ -1,6 +1,5 @@
 """The `[gateway.authorize]` table."""
 
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
@@ -8,11 +7,9 @@ from typing import Any, Self
 
 from ...core.errors import ConfigError
 from ...core.settings import check_keys, located, text
-from ...sigil.encoding import HEX64, sha256
-from ...sigil.settings import API_KEY, DEFAULT_ISSUER, canonical_origin
+from ...sigil.settings import DEFAULT_ISSUER, canonical_origin
+from ..keys import names_by_digest
 from .keyring import DEFAULT_FILE
-
-MIN_KEY_LENGTH = 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,27 +56,4 @@ def _api_keys(table: object) -> dict[str, str]:
             'api_keys needs a client, such as api_keys.billing = { env = "BILLING_KEY" }. '
             "`streamguard keys api-key NAME` makes one."
         )
-    names: dict[str, str] = {}
-    for name, entry in table.items():
-        with located(f"api_keys.{name}"):
-            if names.setdefault(digest := _digest(entry), name) != name:
-                raise ConfigError(f"{names[digest]} has the same key")
-    return names
-
-
-def _digest(entry: object) -> str:
-    if not isinstance(entry, str):
-        given = check_keys(entry, ("env", "sha256"))
-        variable, digest = text(given, "env"), (text(given, "sha256") or "").strip().lower()
-        if len(given) != 1 or not (variable or HEX64.fullmatch(digest)):
-            raise ConfigError(
-                "give either env, a variable's name, or sha256, 64 hexadecimal digits"
-            )
-        if variable is None:
-            return digest
-        if not (entry := os.getenv(variable)):
-            raise ConfigError(f"the environment variable {variable} is not set")
-    key = entry.strip()
-    if len(key) < MIN_KEY_LENGTH or not API_KEY.fullmatch(key):
-        raise ConfigError(f"a key is at least {MIN_KEY_LENGTH} ASCII characters, without spaces")
-    return sha256(key.encode())
+    return names_by_digest(table, "api_keys")
