@@ -40,7 +40,7 @@ def _serve(args: argparse.Namespace) -> int:
     try:
         from ..server.serving import serve
 
-        serve(path, flags)
+        serve(config=path, **flags)
     except ModuleNotFoundError as error:
         if error.name not in _GATEWAY_EXTRA:
             raise

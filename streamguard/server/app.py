@@ -1,22 +1,21 @@
 """The gateway as an ASGI application: which part answers a path, and what a reload replaces."""
 
 import asyncio
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ..config import Config
 from ..core import jsonio
-from ..core.errors import ConfigError, Stopped, StoreError
+from ..core.decision import Authorizer
+from ..core.errors import Stopped, StoreError
 from ..guard import Guard
 from . import callers, keys, metrics
 from .asgi import Message, Receive, Refusal, Send, header_table, respond
 from .proxy import Proxied
 from .reply import SHUTTING_DOWN, Reply
 from .runs import Runs
-from .settings import Settings
+from .settings import Settings, folder_of
 from .upstream import open_session
 
 if TYPE_CHECKING:
@@ -31,10 +30,9 @@ _KEPT_ON_RELOAD = ("store", "pool", "meter", "observers")
 class Gateway:
     """Build it on the event loop that will serve it."""
 
-    def __init__(self, config: Config, flags: Mapping[str, Any]) -> None:
-        self._first, self._flags = config, flags
-        self.settings = Settings.of(config, flags)
-        self.guard = Guard.from_config(config)
+    def __init__(self, config: Config, settings: Settings, *authorizers: Authorizer) -> None:
+        self.settings = settings
+        self.guard = Guard.from_config(config, *authorizers)
         self._authorize, self._review = self._mount(config, self.settings)
         self.metrics = metrics.Metrics()
         self.guard.gate.observers.append(self.metrics.count_decision)
@@ -51,8 +49,7 @@ class Gateway:
         if settings.authorize is not None:
             from .authorize import AuthorizeApp, AuthorizeSettings
 
-            folder = config.path.parent if config.path else Path()
-            own = AuthorizeSettings.from_table(settings.authorize, folder)
+            own = AuthorizeSettings.from_table(settings.authorize, folder_of(config))
             settings.check_keys_differ(own.api_keys)
             authorize = AuthorizeApp(self.guard, own)
         if settings.reviewers:
@@ -61,9 +58,8 @@ class Gateway:
             review = ReviewPage(self.guard, settings.reviewers)
         return authorize, review
 
-    def reconfigure(self, config: Config) -> None:
+    def reconfigure(self, config: Config, settings: Settings) -> None:
         """Take all of `config`, for the requests in flight too, or raise and take none of it."""
-        settings = settings_for_reload(self._first, config, self._flags)
         gate = self.guard.gate
         authorizers = (*gate.chain.local, *gate.chain.remote)
         fresh = Guard.from_config(replace(config, sigil=None), *authorizers, store=gate.store).gate
@@ -125,16 +121,3 @@ class Gateway:
         if keys.digest(callers.bare_key(headers.get("authorization", ""))) != settings.metrics_key:
             message = "set metrics_key under [gateway], and send it as Authorization: Bearer KEY"
             raise Refusal(401, "METRICS_KEY_REQUIRED", message)
-
-
-def settings_for_reload(first: Config, config: Config, flags: Mapping[str, Any]) -> Settings:
-    """The settings in `config`, if a gateway that started with `first` can take them on."""
-    before, after = Settings.of(first, flags), Settings.of(config, flags)
-    for name, old, new in (
-        *((name, first, config) for name in ("store", "sigil")),
-        *((name, before, after) for name in ("host", "port", "workers")),
-    ):
-        if getattr(old, name) != getattr(new, name):
-            raise ConfigError(f"{config.path}: a change to {name} needs a restart")
-    config.policy.check_store(config.store is not None)
-    return after

@@ -83,6 +83,7 @@ class Proxied:
         status, name = self._reply.status, kind.name if kind else ""
         metrics.count_request(upstream, name, status, seconds)
         fields = {"method": self._method, "upstream": upstream, "format": name, **self._logged}
+        fields["kept_alive"] = self._reply.kept_alive
         known = {name: value for name, value in fields.items() if value}
         log.log("info", "gateway.request", status=status, ms=round(seconds * 1000, 1), **known)
 

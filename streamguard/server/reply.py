@@ -36,6 +36,7 @@ class Reply:
         """Set while an error can still follow the headers that have gone out."""
         self._started = False
         self.format: Format = FORMATS["openai-chat"]
+        self.kept_alive = False
         self.status = 0
         """What the request came to, even if a 200 had to go out before that was known."""
 
@@ -54,7 +55,7 @@ class Reply:
     async def _beat(self, head: Head, content_type: str, interval: float) -> None:
         kept = [pair for pair in response_headers(head.headers) if pair[0] not in _NOT_KNOWN_EARLY]
         await self.start(head.status, kept + _UNBUFFERED)
-        self._stream_type = content_type
+        self._stream_type, self.kept_alive = content_type, True
         while filler := self.format.keep_alive(content_type):
             await self._send({"type": "http.response.body", "body": filler, "more_body": True})
             await asyncio.sleep(interval)

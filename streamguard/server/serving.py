@@ -5,41 +5,44 @@ import signal
 import socket
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
-from ..config import Config, load_config
+from ..core.decision import Authorizer
 from ..core.errors import ConfigError, StreamGuardError
 from ..core.log import log
 from . import logs
-from .reloading import CHECK_SECONDS, ConfigFile
-from .settings import Settings
+from .launch import CHECK_SECONDS, Launch
 
 _CANNOT_START = 2
 _BACKLOG = 2048
 
 
-def serve(path: Path | None, flags: Mapping[str, Any]) -> None:
-    """`flags` override the keys of `[gateway]`."""
-    file = ConfigFile(path) if path else None  # Before the read, so that no change is missed.
-    config = load_config(path) if path else Config()
-    settings = Settings.of(config, flags)
-    logs.configure(settings.log_level)
-    if hasattr(signal, "SIGHUP"):
-        signal.signal(signal.SIGHUP, lambda *_: file and file.ask())
+def serve(
+    *authorizers: Authorizer, config: str | os.PathLike[str] | None = None, **flags: Any
+) -> None:
+    """Run the gateway on the main thread until SIGTERM or SIGINT.
+
+    The keywords are those of `[gateway]`, and override the file's.
+    """
+    launch = Launch(Path(config) if config else None, flags, authorizers)
+    settings = launch.settings
     with _listen(settings.host, settings.port) as listener:
+        logs.configure(settings.log_level)
+        if hasattr(signal, "SIGHUP"):
+            signal.signal(signal.SIGHUP, launch.ask_for_reload)
         if settings.workers == 1:
             from . import worker
 
-            return worker.run(config, flags, file, listener)
+            return worker.run(launch, listener)
         if not hasattr(os, "fork"):
             raise ConfigError("workers above 1 need Linux or macOS")
-        assert file is not None
         with tempfile.TemporaryDirectory(prefix="streamguard-metrics-") as folder:
             os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder
-            _Supervisor(config, flags, file, listener).run(settings.workers)
+            _Supervisor(launch, listener).run(settings.workers)
 
 
 def _listen(host: str, port: int) -> socket.socket:
@@ -54,18 +57,17 @@ def _listen(host: str, port: int) -> socket.socket:
 class _Supervisor:
     """It serves nothing, opens no store and starts no thread, so it is always safe to fork."""
 
-    def __init__(
-        self, config: Config, flags: Mapping[str, Any], file: ConfigFile, listener: socket.socket
-    ) -> None:
-        self._config, self._flags, self._file, self._listener = config, flags, file, listener
+    def __init__(self, launch: Launch, listener: socket.socket) -> None:
+        self._launch, self._listener = launch, listener
         self._workers: set[int] = set()
         self._stopping = False
 
     def run(self, count: int) -> None:
-        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        for number in _relayed():
             signal.signal(number, self._relay)
-        first = {self._fork() for _ in range(count)}
-        failed = False
+        for _ in range(count):
+            self._fork()
+        first, failed = set(self._workers), False
         while self._workers:
             time.sleep(CHECK_SECONDS)
             self._follow_file()
@@ -81,22 +83,21 @@ class _Supervisor:
 
     def _relay(self, number: int, _frame: object = None) -> None:
         if number == signal.SIGHUP:
-            self._file.ask()
+            self._launch.ask_for_reload()
         elif not self._stopping:
             # As SIGTERM, since a terminal has sent its Ctrl-C to the workers too.
             self._stopping, number = True, signal.SIGTERM
             self._listener.close()
         for pid in list(self._workers):
-            os.kill(pid, number)
+            with suppress(ProcessLookupError):
+                os.kill(pid, number)
 
     def _follow_file(self) -> None:
         """A worker's replacement starts from the last good config, whatever the file holds now."""
-        from .app import settings_for_reload
-
-        if self._file.is_due():
+        launch = self._launch
+        if launch.reload_is_due():
             with suppress(StreamGuardError):
-                settings_for_reload(self._config, config := self._file.load(), self._flags)
-                self._config = config
+                launch.config, launch.settings = launch.reread()
 
     def _reap(self) -> list[tuple[int, int]]:
         from prometheus_client.multiprocess import mark_process_dead
@@ -109,26 +110,23 @@ class _Supervisor:
                 ended.append((pid, os.waitstatus_to_exitcode(found[1])))
         return ended
 
-    def _fork(self) -> int:
-        from . import worker  # noqa: F401  (Imported once here, the workers share its memory.)
+    def _fork(self) -> None:
+        from . import worker  # Imported before the fork, so the workers share its memory.
 
-        supervisor, relayed = os.getpid(), {signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
-        signal.pthread_sigmask(signal.SIG_BLOCK, relayed)
-        pid = 0 if self._stopping else os.fork() or self._work(supervisor, relayed)
-        self._workers |= {pid} - {0}
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, relayed)
-        return pid
+        work = partial(worker.run, self._launch, self._listener, os.getpid())
+        signal.pthread_sigmask(signal.SIG_BLOCK, _relayed())
+        if not self._stopping:
+            self._workers.add(os.fork() or self._become_worker(work))
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, _relayed())
 
-    def _work(self, supervisor: int, blocked: set[signal.Signals]) -> NoReturn:
-        from . import worker
-
+    def _become_worker(self, work: Callable[[], None]) -> NoReturn:
         status = 1
         try:
-            for number in blocked:
+            for number in _relayed():
                 signal.signal(number, signal.SIG_DFL)
-            signal.signal(signal.SIGHUP, lambda *_: self._file.ask())
-            signal.pthread_sigmask(signal.SIG_UNBLOCK, blocked)
-            worker.run(self._config, self._flags, self._file, self._listener, supervisor)
+            signal.signal(signal.SIGHUP, self._launch.ask_for_reload)
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, _relayed())
+            work()
             status = 0
         except StreamGuardError as error:
             log("error", "gateway.cannot_start", problem=error.message)
@@ -137,3 +135,7 @@ class _Supervisor:
             logs.log_failure(error)
         finally:
             os._exit(status)
+
+
+def _relayed() -> tuple[signal.Signals, ...]:
+    return signal.SIGTERM, signal.SIGINT, signal.SIGHUP

@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
+from pathlib import Path
 from typing import Any, Self
 from urllib.request import getproxies, proxy_bypass
 
@@ -42,6 +43,8 @@ class Settings:
     host: str = "127.0.0.1"
     port: int = 8750
     workers: int = 1
+    tls_certificate: Path | None = None
+    tls_key: Path | None = None
     upstreams: Mapping[str, Target] = field(default_factory=dict)
     clients: Mapping[str, str] = field(default_factory=dict, repr=False)
     """Each client's name, by the digest of its key. `reviewers` is the same."""
@@ -61,9 +64,11 @@ class Settings:
     def of(cls, config: Config, flags: Mapping[str, Any]) -> Self:
         """The file's table, under what the command line gives."""
         with located(f"{config.path}: [gateway]" if config.gateway else "the gateway"):
-            table = check_keys(config.gateway, [spec.name for spec in fields(cls)])
+            table, known = config.gateway, [spec.name for spec in fields(cls)]
+            check_keys({**table, **flags}, known)
             upstreams = {**_table(table, "upstreams"), **flags.get("upstreams", {})}
-            settings = cls(**_parse({**table, **flags, "upstreams": upstreams}))
+            merged = {**table, **flags, "upstreams": upstreams}
+            settings = cls(**_parse(merged), **_tls_files(merged, folder_of(config)))
             settings._check_wiring(durable=config.store is not None)
             settings.check_keys_differ()
             return settings
@@ -123,6 +128,18 @@ def _parse(table: Mapping[str, Any]) -> dict[str, Any]:
     if "authorize" in table:
         parsed["authorize"] = _table(table, "authorize")
     return parsed
+
+
+def folder_of(config: Config) -> Path:
+    """Where the config's relative paths start."""
+    return config.path.absolute().parent if config.path else Path.cwd()
+
+
+def _tls_files(table: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    names = [name for name in ("tls_certificate", "tls_key") if text(table, name)]
+    if names == ["tls_key"]:
+        raise ConfigError("tls_key needs tls_certificate")
+    return {name: folder / Path(table[name]).expanduser() for name in names}
 
 
 def host_name(authority: str) -> str:

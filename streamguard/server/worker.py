@@ -4,38 +4,32 @@ import asyncio
 import os
 import signal
 import socket
-from collections.abc import Mapping
+import ssl
 from types import FrameType
 from typing import Any
 
 import uvicorn
 
-from ..config import Config
-from ..core.errors import StreamGuardError
+from ..core.errors import ConfigError, StreamGuardError
 from ..core.log import log
 from . import logs, tracing
 from .app import Gateway
 from .connection import Connection
-from .reloading import CHECK_SECONDS, ConfigFile
+from .launch import CHECK_SECONDS, Launch
+from .settings import Settings
 
 _IDLE_SECONDS = 75
 """Longer than clients and load balancers keep a connection, so that they close it first."""
 _ABORT_SECONDS = 5.0
 
 
-def run(
-    config: Config,
-    flags: Mapping[str, Any],
-    file: ConfigFile | None,
-    listener: socket.socket,
-    supervisor: int | None = None,
-) -> None:
+def run(launch: Launch, listener: socket.socket, supervisor: int | None = None) -> None:
     """Serve until a signal says otherwise, or the process `supervisor` has gone."""
 
     async def serve() -> None:
-        gateway = Gateway(config, flags)
+        gateway = Gateway(launch.config, launch.settings, *launch.authorizers)
         try:
-            await _Server(gateway, file, supervisor).serve([listener])
+            await _Server(gateway, launch, supervisor).serve([listener])
         finally:
             await gateway.aclose()
 
@@ -45,7 +39,7 @@ def run(
 
 
 class _Server(uvicorn.Server):
-    def __init__(self, gateway: Gateway, file: ConfigFile | None, supervisor: int | None) -> None:
+    def __init__(self, gateway: Gateway, launch: Launch, supervisor: int | None) -> None:
         super().__init__(
             uvicorn.Config(
                 gateway,
@@ -60,15 +54,18 @@ class _Server(uvicorn.Server):
                 timeout_keep_alive=_IDLE_SECONDS,
             )
         )
+        self.config.load()
+        self.config.ssl = _tls_context(gateway.settings)
         self._gateway = gateway
-        self._file = file
+        self._launch = launch
         self._supervisor = supervisor
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
         self._upkeep = asyncio.create_task(self._keep_up())
         host, port = (sockets or [])[0].getsockname()[:2]
-        url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+        scheme = "https" if self.config.ssl else "http"
+        url = f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
         upstreams = [f"{url}/{name}" for name in self._gateway.settings.upstreams]
         log("info", "gateway.ready", url=url, upstreams=upstreams, **self._identity())
 
@@ -95,18 +92,38 @@ class _Server(uvicorn.Server):
             gateway.metrics.held_bytes.set(gateway.guard.gate.pool.held)
             if self._supervisor not in (None, os.getppid()):
                 self.handle_exit(signal.SIGTERM, None)
-            elif self._file and self._file.is_due():
-                applied = await self._reload(self._file)
+            elif self._launch.reload_is_due():
+                applied = await self._reload()
                 gateway.metrics.reloads.labels("applied" if applied else "refused").inc()
                 gateway.metrics.stale.set(not applied)
 
-    async def _reload(self, file: ConfigFile) -> bool:
+    async def _reload(self) -> bool:
         try:
-            self._gateway.reconfigure(await asyncio.to_thread(file.load))
+            config, settings = await asyncio.to_thread(self._launch.reread)
+            renewed = _tls_context(settings)
+            self._gateway.reconfigure(config, settings)
         except Exception as error:
             problem = error.message if isinstance(error, StreamGuardError) else type(error).__name__
             log("error", "gateway.reload_refused", problem=problem, **self._identity())
             return False
-        logs.configure(self._gateway.settings.log_level)
+        if self.config.ssl:
+            # The listener keeps its first context, which hands each handshake to the newest.
+            self.config.ssl.sni_callback = lambda tls, *_: setattr(tls, "context", renewed)
+        logs.configure(settings.log_level)
         log("info", "gateway.reloaded", **self._identity())
         return True
+
+
+def _tls_context(settings: Settings) -> ssl.SSLContext | None:
+    if settings.tls_certificate is None:
+        return None
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        # With no password given, an encrypted key would wait for one on the terminal.
+        context.load_cert_chain(settings.tls_certificate, settings.tls_key, password=lambda: b"")
+    except OSError as error:
+        raise ConfigError(
+            f"{settings.tls_certificate}: tls_certificate and tls_key must name a PEM certificate "
+            f"and its unencrypted key ({error.strerror})"
+        ) from None
+    return context

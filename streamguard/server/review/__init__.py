@@ -1,0 +1,5 @@
+"""The review page, at `/review`."""
+
+from .page import ReviewPage
+
+__all__ = ["ReviewPage"]
