@@ -11,7 +11,7 @@ from .adapters.iterables import GovernedStream, Source
 from .adapters.transport import Binding
 from .config import Config, load_config, parse_budget
 from .core import waiting, workers
-from .core.context import RunState
+from .core.context import RunState, current_run
 from .core.decision import Authorizer
 from .core.errors import ConfigError
 from .core.limits import Budget, Limits
@@ -103,8 +103,15 @@ class Guard:
     def run(
         self, task_id: str | None = None, *, facts: Mapping[str, Any] | None = None
     ) -> RunScope:
-        """A run, for `async with` or `with`. Runs of one task id share its budget."""
-        state = RunState(self.gate.task_id(task_id), facts and to_json(facts))
+        """A run, for `async with` or `with`. Runs of one task id share its budget.
+
+        Inside another run, the task is that run's unless it is given.
+        """
+        known = to_json(facts or {})
+        outer = current_run.get()
+        if outer and (outer.is_open or outer.standalone) and task_id in (None, outer.task_id):
+            task_id, known = outer.task_id, {**outer.facts, **known}
+        state = RunState(self.gate.task_id(task_id), known)
         return RunScope(self.gate, state, clients.wrap_for_run)
 
     def stream(

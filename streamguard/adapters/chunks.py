@@ -2,6 +2,7 @@
 
 import importlib
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any
 
 from ..core import jsonio
@@ -41,6 +42,23 @@ def format_of(item: object) -> Format:
     )
 
 
+def is_from_helper(kind: type) -> bool:
+    return ".lib.streaming" in kind.__module__
+
+
+def frame_derived(items: list[Any], format: Format) -> bytes:
+    """The text in a helper's own events and snapshots, as one unknown event. It is needed where
+    the application has passed them on, since it may have dropped the raw events that they copy."""
+    texts: set[str] = set()
+    for item in items:
+        if is_from_helper(type(item)):
+            fields = {**_fields(item), "chunk": None, "response": None}
+            texts.update(jsonio.leaves(jsonio.loads(jsonio.dumps(fields, default=_fields))))
+    ordered = sorted(texts)
+    longest = [text for text, after in pairwise([*ordered, ""]) if not after.startswith(text)]
+    return format.frame({"type": "helper_events", "helper_events": longest})
+
+
 def frame(item: Any, format: Format) -> bytes:
     """Nothing for an event that a `.stream()` helper derived from the raw ones beside it."""
     if format.name == "gemini":  # Its attributes are not spelled as they are on the wire.
@@ -49,7 +67,7 @@ def frame(item: Any, format: Format) -> bytes:
             item.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude=left_out)
         )
     fields = _fields(item)
-    if ".lib.streaming" in type(item).__module__:
+    if is_from_helper(type(item)):
         if format.name == "openai-chat":
             return frame(item.chunk, format) if item.type == "chunk" else b""
         if item.type in _ANTHROPIC_DERIVED:

@@ -2,7 +2,9 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, get_type_hints
 
 from ..core import waiting
@@ -10,7 +12,8 @@ from ..core.errors import ReviewPending, StreamGuardError, ToolRejected
 from ..gate.gate import Gate
 from ..gate.run import ToolOptions
 from ..gate.tool_types import ToolContext, ToolFunction, ToolResult
-from ..gate.tools import run_tool
+from ..gate.tools import authorized, run_tool
+from ..gate.values import to_json
 from .errors import dressed
 
 _JSON_TYPES = (str, int, float, bool, list, dict, Any, object)
@@ -27,26 +30,61 @@ def govern_function(
         receiver, arguments = parameters.split(args, kwargs)
         body = parameters.as_tool(receiver)
         try:
-            return value_of(
-                await run_tool(gate, gate.current_run(), name, arguments, body, **options)
-            )
+            run = gate.current_run()
+            return value_of(await run_tool(gate, run, name, arguments, body, **options))
         except StreamGuardError as error:
             failure = dressed(error)
         raise failure
 
-    def call_blocking(*args: Any, **kwargs: Any) -> Any:
-        return waiting.drive(call(*args, **kwargs))
+    async def iterate(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
+        for item in await call(*args, **kwargs):
+            yield item
 
-    governed: Any = functools.wraps(function)(call if parameters.is_async else call_blocking)
+    def call_blocking(*args: Any, **kwargs: Any) -> Any:
+        value = waiting.drive(call(*args, **kwargs))
+        return iter(value) if inspect.isgeneratorfunction(function) else value
+
+    entry: Any = call if parameters.is_async else call_blocking
+    governed: Any = iterate if inspect.isasyncgenfunction(function) else entry
+    functools.update_wrapper(governed, function)
     governed.__signature__ = parameters.public
     governed.__annotations__ = {
         key: hint for key, hint in governed.__annotations__.items() if key != parameters.context
     }
-    # How `run.tool` and `run.resume_tool` reach the function itself, bound or not.
-    governed._streamguard_tool = lambda given: parameters.as_tool(
-        (given.__self__,) if inspect.ismethod(given) else ()
-    )
+    governed._streamguard_tool = functools.partial(_entered_once, parameters)
     return governed  # type: ignore[no-any-return]
+
+
+def _entered_once(parameters: "_Parameters", outer: Any, gate: Gate, name: str) -> ToolFunction:
+    """A decorated function, for `run.tool` and `run.resume_tool`. It is called whole, with any
+    decorators around it; its own entry into the gate then finds the action authorized."""
+
+    @contextmanager
+    def call(context: ToolContext) -> Iterator[Any]:
+        arguments, unused = parameters.typed(context.input), [True]
+
+        def covers(entered: Gate, entered_name: str, given: Any, *_: Any) -> ToolContext | None:
+            same = (entered, entered_name) == (gate, name) and all(
+                key in given and to_json(given[key]) == to_json(value)
+                for key, value in arguments.items()
+            )
+            return replace(context, input=given) if same and unused and unused.pop() else None
+
+        reset = authorized.set(covers)
+        try:
+            yield parameters.call(outer, inspect.signature(outer), dict(arguments))
+        finally:
+            authorized.reset(reset)
+
+    def body(context: ToolContext) -> Any:
+        with call(context) as value:
+            return value
+
+    async def async_body(context: ToolContext) -> Any:
+        with call(context) as value:
+            return await value if inspect.isawaitable(value) else [item async for item in value]
+
+    return async_body if parameters.is_async else body
 
 
 def value_of(result: ToolResult) -> Any:
@@ -93,18 +131,12 @@ class _Parameters:
 
     def as_tool(self, receiver: tuple[Any, ...]) -> ToolFunction:
         def body(context: ToolContext) -> Any:
-            given = {key: self._typed(key, value) for key, value in context.input.items()}
+            given = dict(context.input)
             if self._receiver:
                 given[self._receiver] = receiver[0]
             if self.context:
                 given[self.context] = context
-            known = {key: given.pop(key) for key in self._signature.parameters if key in given}
-            if self._keywords:
-                if self._keywords in known:
-                    given[self._keywords] = known[self._keywords]
-                known[self._keywords], given = given, {}
-            bound = inspect.BoundArguments(self._signature, known)
-            return self._function(*bound.args, **bound.kwargs, **given)
+            return self.call(self._function, self._signature, self.typed(given))
 
         async def async_body(context: ToolContext) -> Any:
             value = body(context)
@@ -112,13 +144,22 @@ class _Parameters:
 
         return async_body if self.is_async else body
 
+    def call(self, function: Any, signature: inspect.Signature, given: dict[str, Any]) -> Any:
+        names = signature.parameters.keys() - {self._keywords}
+        known = {key: given.pop(key) for key in signature.parameters if key in names & given.keys()}
+        bound = inspect.BoundArguments(signature, known)
+        return function(*bound.args, **bound.kwargs, **given)
+
+    def typed(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        return {key: self._typed(key, value) for key, value in arguments.items()}
+
     def _typed(self, name: str, value: Any) -> Any:
         """A resumed or redacted argument is JSON; give it back its annotated type."""
         adapter = self._adapters.get(name)
         if adapter is None or not isinstance(value, str | int | float | list | dict):
             return value
         try:
-            return adapter.validate_python(value)
+            return adapter.validate_python(value, by_name=True)
         except ValueError:
             return value
 

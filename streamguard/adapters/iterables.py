@@ -4,6 +4,7 @@ import inspect
 from collections import deque
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterator
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, contextmanager
+from traceback import walk_tb
 from typing import Any, Generic, Self, TypeVar
 
 from ..core import waiting
@@ -12,6 +13,7 @@ from ..core.errors import ConfigError, EventTooLarge, IncompleteOutput, StreamGu
 from ..core.event import Event, Output
 from ..formats import FORMATS, Format, RequestInfo
 from ..gate.exchange import govern
+from ..gate.failures import check_failure, texts_in
 from ..gate.gate import Gate
 from ..gate.run import RunScope
 from ..gate.upstream import Head, ModelRequest, Release
@@ -27,6 +29,7 @@ Source = (
 _TEXT_BATCH = 4096
 """Characters of plain text to a framed event."""
 _BYTES_A_PIECE = 64
+_SDKS = ("openai.", "anthropic.", "google.genai.", "ollama.")
 _PLAIN_TEXT = (b"x-streamguard-items", b"str")
 _END: Any = object()
 
@@ -94,6 +97,13 @@ class GovernedStream(Generic[T]):
             release = await govern(self._gate, run, self._request, upstream)
         except _AlreadyGoverned:
             return upstream.items
+        except StreamGuardError:
+            raise
+        except Exception as error:
+            shown = Event("output", run.task_id, run.facts)
+            shown.output.other["error"] = texts_in(error)
+            await check_failure(self._gate, run, shown)
+            raise
         finally:
             replayed.reset(reset)
         return _rebuilt(release) if release.rewritten else upstream.items
@@ -128,7 +138,7 @@ class _SourceUpstream:
         try:
             yield
         except Exception as error:
-            if self.sent and _may_quote_output(error):
+            if self.sent and _may_quote_output(error, bool(self.items)):
                 raise IncompleteOutput(f"the source failed with {type(error).__name__}") from None
             raise
 
@@ -145,6 +155,7 @@ class _SourceUpstream:
         if not isinstance(stream, AsyncIterable):
             stream = await self._exits.enter_async_context(stream)
         self._iterator = aiter(stream)
+        self._is_helper = chunks.is_from_helper(type(stream))
         if self._iterator is not stream:
             self._exits.push_async_callback(_close, self._iterator)
         if self.is_governed(stream):
@@ -168,8 +179,11 @@ class _SourceUpstream:
                 await self._read_text(first, sink)
             else:
                 await self._read_chunks(first, self._format, sink)
-        if not self.sent and self._repeats_a_release():
-            raise _AlreadyGoverned
+        if not self.sent:
+            if self._repeats_a_release():
+                raise _AlreadyGoverned
+            if self._format is not None:  # The chunks are another call's, which nobody has counted.
+                self.governed_inside.clear()
 
     async def _read_text(self, first: Any, sink: Callable[[bytes], None]) -> None:
         items, framed = self.items, 0
@@ -203,6 +217,8 @@ class _SourceUpstream:
                 known.add(type(item))
             self.items.append(item)
             sink(chunks.frame(item, format))
+        if not self._is_helper and any(map(chunks.is_from_helper, known)):
+            sink(chunks.frame_derived(self.items, format))
 
     def _repeats_a_release(self) -> bool:
         released = {
@@ -229,13 +245,15 @@ def _texts(output: Output) -> set[str]:
     return {text for _, text in Event("output", "", output=output).strings()}
 
 
-def _may_quote_output(error: Exception) -> bool:
-    """An SDK raises an in-stream error with its body, which can hold what the model wrote."""
-    package = type(error).__module__.partition(".")[0]
-    if package not in ("openai", "anthropic", "google", "ollama"):
+def _may_quote_output(error: Exception, began: bool) -> bool:
+    """An SDK quotes what it could not parse, and raises an in-stream error with its body."""
+    if isinstance(error, StreamGuardError | _AlreadyGoverned):
         return False
-    status = getattr(error, "status_code", None)
-    return not isinstance(status, int) or status < 400 or "failed_generation" in str(error)
+    modules = [frame.f_globals.get("__name__", "") for frame, _ in walk_tb(error.__traceback__)]
+    if not any(module.startswith(_SDKS) for module in modules):
+        return False
+    in_stream = type(error).__name__ == "APIError" or getattr(error, "status_code", None) == 200
+    return began or in_stream
 
 
 def _mixed(item: object) -> ConfigError:

@@ -63,14 +63,14 @@ def _run(
         future.set_result(result)
 
 
-def on_background_loop(awaitable: Awaitable[T]) -> Future[T]:
+def on_background_loop(awaitable: Awaitable[T], name: str = "authorizers") -> Future[T]:
     """Await on a shared asyncio loop, in the current context. Cancelling the future cancels it."""
 
     async def run() -> T:
         return await awaitable
 
     with _starting:
-        loop = _background_loop()
+        loop = _background_loop(name)
     return _context().run(asyncio.run_coroutine_threadsafe, run(), loop)
 
 
@@ -86,9 +86,9 @@ _starting = threading.Lock()
 
 
 @cache
-def _background_loop() -> asyncio.AbstractEventLoop:
+def _background_loop(name: str) -> asyncio.AbstractEventLoop:
     loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="streamguard-loop", daemon=True).start()
+    threading.Thread(target=loop.run_forever, name=f"streamguard-{name}", daemon=True).start()
     return loop
 
 

@@ -1,5 +1,6 @@
 """Asking the authorizers in turn. Doubt is never an allow."""
 
+import asyncio
 import inspect
 import time
 from collections.abc import Awaitable, Sequence
@@ -83,6 +84,12 @@ class Chain:
             answer = await _call(authorizer, event, deadline)
         except GovernedCallInAuthorizer as mistake:
             return Decision.deny(mistake.code, mistake.message)
+        except asyncio.CancelledError as error:
+            loop = asyncio._get_running_loop()
+            task = loop and asyncio.current_task(loop)
+            if task and task.cancelling():
+                raise
+            return _failure(name, error)  # Something that it awaited was cancelled, not we.
         except Exception as error:
             if waiting.mode.interrupter:
                 waiting.mode.interrupter.raise_if_stopped()
@@ -146,7 +153,7 @@ def _within_marker(text: str, start: int, end: int) -> bool:
     return text.find(REDACTED, max(0, end - len(REDACTED)), start + len(REDACTED)) >= 0
 
 
-def _failure(name: str, error: Exception, policy_hash: str | None = None) -> Decision:
+def _failure(name: str, error: BaseException, policy_hash: str | None = None) -> Decision:
     # The error's own message may quote the event, so only its type and place are passed on.
     frame = extract_tb(error.__traceback__)[-1]
     place = f"{PurePath(frame.filename).name}:{frame.lineno}"

@@ -9,6 +9,7 @@ from ..core.errors import IncompleteOutput, MalformedOutput
 Sink = Callable[[bytes], None]
 
 _STEP = 1 << 16
+_MAX_ENCODINGS = 4
 
 
 class _Zlib:
@@ -113,6 +114,8 @@ class Decoder:
 def decoders(content_encoding: str, sink: Sink) -> list[Decoder]:
     """The decoders that lead to `sink`, outermost first."""
     names = [name.strip() for name in content_encoding.lower().split(",")]
+    if len(names) > _MAX_ENCODINGS:
+        raise MalformedOutput(f"the response has more than {_MAX_ENCODINGS} content encodings")
     chain: list[Decoder] = []
     for name in names:
         if name not in ("", "identity"):

@@ -158,6 +158,9 @@ class _Exchange:
         assert self._head is not None
         if not usage_option.was_rejected(request, self._head.status, self._blocks):
             return reading
+        error = await self._gate.judge(self._event(reading.output, None), local_only=True)
+        if not error.decision.allowed:
+            return reading
         await self._upstream.close()
         self.drop()
         self._head, self._added_usage_option = None, False
@@ -184,7 +187,7 @@ class _Exchange:
 
     async def _settle(self, reading: Reading | None) -> None:
         meter, complete = self._gate.meter, reading is not None
-        if reading is None and self._hold:
+        if reading is None and self._hold and self._succeeded:  # An error has no tokens.
             with suppress(StreamGuardError):
                 self._hold.flush()
             reading = self._hold.reader.partial()

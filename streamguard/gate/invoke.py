@@ -9,6 +9,8 @@ import anyio
 
 from ..core import jsonio, waiting, workers
 from ..core.context import RunState
+from ..core.errors import Stopped
+from ..core.stop import StopToken
 from .chain import is_async
 from .stoppable import Stoppable
 from .tool_types import ToolContext, ToolFunction
@@ -17,34 +19,94 @@ from .values import to_json
 T = TypeVar("T")
 
 
-async def invoke(function: ToolFunction, context: ToolContext, run: RunState, limit: int) -> Any:
-    """The function's whole result: an iterator is read into a list, up to just past `limit`."""
-    if is_async(function):
-        value = function(context)
-    elif waiting.mode.blocking:
-        with waiting.application_code():
-            value = _call(function, context, limit)
-    else:
-        value = await outcome_of(workers.in_thread(_call, function, context, limit))
-    if not (inspect.isawaitable(value) or isinstance(value, AsyncIterator)):
-        return value
-    if waiting.mode.blocking:
-        return await outcome_of(in_background(_finish(value, context, limit), run))
-    return await _finish(value, context, limit)
+class Attempt:
+    """One execution. It may finish although its caller has been cancelled, and then says so."""
 
+    __slots__ = ("_context", "_function", "_room", "_run", "finished", "value")
 
-async def outcome_of(future: Future[T]) -> T:
-    """A thread cannot be cancelled, so it is awaited: nothing is left running after a stop."""
-    with waiting.shielded():
+    def __init__(
+        self, function: ToolFunction, context: ToolContext, run: RunState, limit: int
+    ) -> None:
+        self._function = function
+        self._context = context
+        self._run = run
+        self._room = limit
+        self.finished = False
+        self.value: Any = None
+
+    async def run(self) -> Any:
+        """The whole result: an iterator is read into a list, up to just past the limit."""
+        blocking = waiting.mode.blocking
+        if is_async(self._function):
+            pending = self._function(self._context)
+        elif blocking:
+            with waiting.application_code():
+                pending = self._call()
+        else:
+            pending = await self._in_thread()
+        if self.finished:
+            return self.value
+        if not blocking:
+            return await self._complete(pending)
+        with waiting.shielded():
+            return await waiting.result_of(in_background(self._complete(pending), self._run))
+
+    async def _in_thread(self) -> Any:
+        """A thread cannot be cancelled. It gets a token that a cancel trips too, and is awaited."""
+        run_token, token = self._run.token, StopToken()
+        self._context.stop_token = token
+
+        def stop() -> None:
+            token.trip(run_token.error or Stopped("the tool call was cancelled"))
+
+        run_token.subscribe(stop)
+        future = workers.in_thread(self._call)
         try:
             await waiting.wait_until_done(future)
-        except BaseException as interruption:
-            if not waiting.mode.blocking and isinstance(
-                interruption, anyio.get_cancelled_exc_class()
-            ):
-                await waiting.wait_until_done(future)  # asyncio's own cancel ignores shields.
+        except anyio.get_cancelled_exc_class():
+            stop()
+            with waiting.shielded():
+                await waiting.wait_until_done(future)
             raise
-    return future.result()
+        finally:
+            run_token.unsubscribe(stop)
+        return future.result()
+
+    def _call(self) -> Any:
+        value = self._function(self._context)
+        if inspect.isawaitable(value) or isinstance(value, AsyncIterator):
+            return value
+        return self._finish(value)
+
+    async def _complete(self, value: Any) -> Any:
+        if inspect.isawaitable(value):
+            value = await value
+        if not isinstance(value, AsyncIterator):
+            return self._finish(value)
+        items: list[Any] = []
+        try:
+            async for item in value:
+                if not self._keep(items, item):
+                    break
+        finally:
+            if inspect.isasyncgen(value):
+                await value.aclose()
+        return self._finish(items)
+
+    def _finish(self, value: Any) -> Any:
+        if isinstance(value, Iterator):
+            iterator, value = value, []
+            for item in iterator:
+                self._context.raise_if_stopped()
+                if not self._keep(value, item):
+                    break
+        self.value, self.finished = value, True
+        return value
+
+    def _keep(self, items: list[Any], item: Any) -> bool:
+        items.append(item)
+        self._room -= len(jsonio.dumps(to_json(item))) + 1
+        return self._room >= 0
 
 
 def in_background(awaitable: Awaitable[T], run: RunState) -> Future[T]:
@@ -58,41 +120,5 @@ def in_background(awaitable: Awaitable[T], run: RunState) -> Future[T]:
             if inspect.iscoroutine(awaitable):
                 awaitable.close()
 
-    return workers.on_background_loop(until_stopped())
-
-
-def _call(function: ToolFunction, context: ToolContext, limit: int) -> Any:
-    return _drained(function(context), context, limit)
-
-
-def _drained(value: Any, context: ToolContext, limit: int) -> Any:
-    if not isinstance(value, Iterator):
-        return value
-    items = []
-    for item in value:
-        context.raise_if_stopped()
-        items.append(item)
-        if (limit := limit - _size(item)) < 0:
-            break
-    return items
-
-
-async def _finish(value: Any, context: ToolContext, limit: int) -> Any:
-    if inspect.isawaitable(value):
-        value = await value
-    if not isinstance(value, AsyncIterator):
-        return _drained(value, context, limit)
-    items = []
-    try:
-        async for item in value:
-            items.append(item)
-            if (limit := limit - _size(item)) < 0:
-                break
-    finally:
-        if inspect.isasyncgen(value):
-            await value.aclose()
-    return items
-
-
-def _size(item: Any) -> int:
-    return len(jsonio.dumps(to_json(item))) + 1
+    # Not the authorizers' loop: a tool that blocked that would make them miss their deadlines.
+    return workers.on_background_loop(until_stopped(), "tools")

@@ -8,7 +8,7 @@ from dataclasses import replace
 from ..core import waiting
 from ..core.context import RunState, new_id
 from ..core.decision import Decision
-from ..core.errors import StoreError
+from ..core.errors import ConfigError, StoreError
 from ..core.event import Event, Output
 from ..core.limits import Budget
 from ..core.records import Store
@@ -29,6 +29,8 @@ class Meter:
         self.budget = budget
         self.prices = prices
         self._lock = threading.Lock()
+        self._holders: dict[str, tuple[str, int]] = {}
+        """The task and thread of each open reservation."""
         self._waiters: dict[str, set[Future[None]]] = {}
         self._uncounted: deque[tuple[str, Usage, str]] = deque(maxlen=100_000)
 
@@ -59,6 +61,7 @@ class Meter:
     async def admit(self, run: RunState, reservation: str, claim: Usage) -> Decision | None:
         """Reserve `claim`, waiting while only other calls' reservations are in the way."""
         task_id = run.task_id
+        holder = task_id, threading.get_ident()
         await self._catch_up()
         while True:
             admission, run.usage = await self._ledger.reserve(
@@ -66,8 +69,14 @@ class Meter:
             )
             if admission != "blocked":
                 break
+            if waiting.mode.blocking and holder in list(self._holders.values()):
+                raise ConfigError(
+                    "a sync call is waiting for budget that a call on this thread's own event "
+                    "loop has reserved; use the async client here, or a thread"
+                )
             await self._wait_for_settlement(task_id)
         if admission == "admitted":
+            self._holders[reservation] = holder
             return None
         return self._tokens_spent() if admission == "tokens_spent" else self._money_spent()
 
@@ -75,7 +84,7 @@ class Meter:
         try:
             await self._ledger.release(run.task_id, reservation)
         finally:
-            self._wake(run.task_id)
+            self._wake(run.task_id, reservation)
 
     async def count(
         self,
@@ -102,7 +111,7 @@ class Meter:
             raise
         finally:
             if reservation:
-                self._wake(run.task_id)
+                self._wake(run.task_id, reservation)
         if self._uncounted:
             await self._catch_up()
         return totals
@@ -130,7 +139,8 @@ class Meter:
                 if not waiters:
                     self._waiters.pop(task_id, None)
 
-    def _wake(self, task_id: str) -> None:
+    def _wake(self, task_id: str, reservation: str) -> None:
+        self._holders.pop(reservation, None)
         with self._lock:
             waiters = self._waiters.pop(task_id, set())
         for settled in waiters:

@@ -10,7 +10,7 @@ import anyio
 
 from ..core import waiting, workers
 from ..core.context import RunState, current_run
-from ..core.errors import ConfigError, Stopped, StoreError
+from ..core.errors import ConfigError, ReviewPending, Stopped, StoreError
 from ..core.event import Industry
 from ..core.stop import StopToken
 from ..core.usage import Usage
@@ -49,6 +49,8 @@ class _BaseRun:
         self._gate = gate
         self._state = state
         self._wrap = wrap
+        self._held: list[BaseException] = []
+        """Each `ReviewPending` that ended a task. It cancels nothing, and is raised at the end."""
 
     @property
     def task_id(self) -> str:
@@ -90,7 +92,10 @@ class Run(_BaseRun):
     async def _own(self, function: Callable[..., Awaitable[Any]], args: tuple[Any, ...]) -> None:
         if not self._state.token.stopped:
             current_run.set(self._state)
-            await function(*args)
+            try:
+                await function(*args)
+            except ReviewPending as pending:
+                self._held.append(pending)
 
     async def tool(
         self, name: str, input: Any, function: Callable[..., Any], **options: Unpack[ToolOptions]
@@ -111,6 +116,7 @@ class SyncRun(_BaseRun):
     def __init__(self, gate: Gate, state: RunState, wrap: Wrap) -> None:
         super().__init__(gate, state, wrap)
         self._threads: list[Future[Any]] = []
+        self._failure: BaseException | None = None
 
     def start_soon(self, function: Callable[..., Any], *args: Any) -> None:
         """Start a thread that the run waits for. It stops at its next governed call or check."""
@@ -118,11 +124,42 @@ class SyncRun(_BaseRun):
         reset = current_run.set(self._state)
         try:
             if is_async(function):
-                self._threads.append(in_background(function(*args), self._state))
+                thread = in_background(self._own_async(function, args), self._state)
             else:
-                self._threads.append(workers.in_thread(function, *args))
+                thread = workers.in_thread(self._own, function, args)
         finally:
             current_run.reset(reset)
+        self._threads.append(thread)
+
+    def _own(self, function: Callable[..., Any], args: tuple[Any, ...]) -> None:
+        try:
+            function(*args)
+        except BaseException as error:
+            self._fail(error)
+
+    async def _own_async(self, function: Callable[..., Any], args: tuple[Any, ...]) -> None:
+        try:
+            await function(*args)
+        except Exception as error:
+            self._fail(error)
+
+    def _fail(self, error: BaseException) -> None:
+        """Threads can only be asked to stop, so an error stops the run, and is what it raises."""
+        if isinstance(error, ReviewPending):
+            self._held.append(error)
+        elif not self._state.token.stopped:
+            self._failure = error
+            self._state.stop(Stopped(f"the run failed with {type(error).__name__}"))
+
+    def _join(self, error: BaseException | None) -> None:
+        if error is not None and not all(thread.done() for thread in self._threads):
+            self._fail(error)
+        try:
+            for thread in self._threads:
+                thread.exception()
+        except BaseException as interrupt:
+            self._fail(interrupt)
+            raise
 
     def tool(
         self, name: str, input: Any, function: Callable[..., Any], **options: Unpack[ToolOptions]
@@ -146,7 +183,7 @@ class RunScope:
 
     async def __aenter__(self) -> Run:
         await self._prepare()
-        run = Run(*self._arguments)
+        run = self._run = Run(*self._arguments)
         self._tasks = run._tasks = anyio.create_task_group()
         await self._tasks.__aenter__()
         self._cancel = waiting.on_this_loop(self._tasks.cancel_scope.cancel)
@@ -161,8 +198,11 @@ class RunScope:
         traceback: TracebackType | None,
     ) -> bool:
         errors = [] if error is None else [error]
+        leaving = (
+            (None, None, None) if isinstance(error, ReviewPending) else (kind, error, traceback)
+        )
         try:
-            if await self._tasks.__aexit__(kind, error, traceback):
+            if await self._tasks.__aexit__(*leaving) and leaving[1]:
                 errors = []
         except BaseExceptionGroup as group:
             errors = list(group.exceptions)
@@ -173,7 +213,7 @@ class RunScope:
         if self._state.token.stopped:
             with waiting.shielded():
                 await self._state.drain()
-        return self._leave(error, errors)
+        return self._leave(error, errors + self._run._held)
 
     def __enter__(self) -> SyncRun:
         waiting.drive(self._prepare())
@@ -187,23 +227,19 @@ class RunScope:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> bool:
-        state, threads = self._state, self._sync_run._threads
-        errors = [] if error is None else [error]
-        was_stopped = state.token.stopped
+        state, run = self._state, self._sync_run
         try:
-            if errors and not was_stopped and not all(thread.done() for thread in threads):
-                # Threads can only be asked to stop; the body's own error is still the one to raise.
-                state.stop(Stopped("the run's body failed"))
-                for thread in threads:
-                    thread.exception()
-                return False
-            errors += filter(None, (thread.exception() for thread in threads))
+            run._join(error)
         finally:
             self._close()
         # A call on this thread's own event loop could never end while we block it.
         if state.token.stopped and not waiting.loop_is_running():
             waiting.drive(state.drain())
-        return self._leave(error, errors)
+        if run._failure is None:
+            return self._leave(error, [*filter(None, [error]), *run._held])
+        if run._failure is error:
+            return False
+        raise run._failure
 
     async def _prepare(self) -> None:
         if self._entered:

@@ -23,6 +23,10 @@ class ToolContext:
 ToolFunction = Callable[[ToolContext], Any]
 
 
+class Suspended(Exception):
+    """The tool paused through its framework, which will enter it again; its approval stands."""
+
+
 @dataclass(slots=True)
 class ToolResult:
     state: Literal["executed", "rejected", "pending", "unknown"]

@@ -5,23 +5,30 @@ import enum
 import hashlib
 import math
 import sys
-from collections import deque
 from collections.abc import Iterable, Mapping, MappingView, Sequence, Set
 from decimal import Decimal
+from types import MemberDescriptorType
 from typing import Any
 
 from ..core.errors import ConfigError
 from ..core.event import Channel
 from .chain import REDACTED, Edits
 
+LOSSY = object()
+
 _MAX_DEPTH = 100
+_SHOWN_WHOLE_BY_STR = (
+    *("datetime", "zoneinfo", "uuid", "pathlib", "ipaddress", "fractions"),
+    *("pydantic.networks", "pydantic_core"),
+)
 _STRINGS_ONLY = frozenset({str})
 
 
 def to_json(value: Any, odd: list[object] | None = None, depth: int = 0) -> Any:
     """A copy of `value` in plain JSON values, showing all the text that it holds.
 
-    Whatever was not plain already is added to `odd`.
+    Whatever was not plain already is added to `odd`, and so is `LOSSY` if the JSON could not
+    stand in for it. An object whose text cannot all be found is a `ConfigError`.
     """
     kind = type(value)
     if kind is str or kind is int or kind is bool or value is None:
@@ -37,10 +44,10 @@ def to_json(value: Any, odd: list[object] | None = None, depth: int = 0) -> Any:
         return {key: to_json(item, odd, depth) for key, item in value.items()}
     if odd is not None:
         odd.append(value)
-    return to_json(_simpler(value), odd, depth)
+    return to_json(_simpler(value, [] if odd is None else odd), odd, depth)
 
 
-def _simpler(value: Any) -> Any:
+def _simpler(value: Any, odd: list[object]) -> Any:
     if isinstance(value, enum.Enum):
         return value.value
     if isinstance(value, str):
@@ -48,48 +55,59 @@ def _simpler(value: Any) -> Any:
     if isinstance(value, int):
         return int(value)
     if isinstance(value, float | Decimal):
-        return float(value) if math.isfinite(value) else str(value)
+        exact = math.isfinite(value) and Decimal(repr(float(value))) == Decimal(str(value))
+        return float(value) if exact else str(value)
     if isinstance(value, bytes | bytearray | memoryview):
-        return _text_or_digest(bytes(value))
+        return _text_or_digest(bytes(value), odd)
     if isinstance(value, Mapping):
         members = {str(key): item for key, item in value.items()}
-        return members if len(members) == len(value) else [list(pair) for pair in value.items()]
-    if isinstance(value, Sequence | Set | MappingView | deque):
+        if len(members) == len(value):
+            return members
+        odd.append(LOSSY)
+        return [list(pair) for pair in value.items()]
+    if isinstance(value, Sequence | Set | MappingView):
         return list(value)  # type: ignore[arg-type]
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {spec.name: getattr(value, spec.name) for spec in dataclasses.fields(value)}
     pydantic = sys.modules.get("pydantic")
     if pydantic and isinstance(value, pydantic.BaseModel):
-        return dict(value)
+        computed = type(value).model_computed_fields
+        return {**dict(value), **{name: getattr(value, name) for name in computed}}
+    if type(value).__module__.startswith(_SHOWN_WHOLE_BY_STR):
+        return str(value)
+    odd.append(LOSSY)
     if hasattr(value, "__array__"):  # Its str() leaves out the middle.
         return value.to_dict() if hasattr(value, "to_dict") else value.__array__().tolist()
-    return _attributes_and_text(value)
+    return _attributes(value)
 
 
-def _attributes_and_text(value: Any) -> Any:
-    """A caller may pass on an object's attributes or its str(), so both are shown."""
+def _attributes(value: Any) -> dict[str, Any]:
+    """Only a plain bag of public attributes is sure to hold nothing else."""
     kind: Any = type(value)
-    if kind.__module__.partition(".")[0] in ("datetime", "uuid", "pathlib", "ipaddress"):
-        return str(value)
-    slots = [name for base in kind.__mro__ for name in vars(base).get("__slots__", ())]
-    shown = {
-        name: getattr(value, name)
-        for name in [*getattr(value, "__dict__", ()), *slots]
-        if not name.startswith("_") and hasattr(value, name)
-    }
-    if kind.__str__ is not object.__str__ or kind.__repr__ is not object.__repr__:
-        return {**shown, "str": str(value)} if shown else str(value)
-    return shown
+    attributes = getattr(value, "__dict__", None)
+    members = [member for base in kind.__mro__[:-1] for member in vars(base).values()]
+    if (
+        not attributes
+        or any(name.startswith("_") for name in attributes)
+        or any(isinstance(member, property | MemberDescriptorType) for member in members)
+    ):
+        raise ConfigError(
+            f"a {kind.__name__} can hold text that an authorizer would not be shown; give the gate "
+            "JSON values, dataclasses or pydantic models"
+        )
+    describes_itself = kind.__str__ is not object.__str__ or kind.__repr__ is not object.__repr__
+    return {**attributes, "str()": str(value)} if describes_itself else dict(attributes)
 
 
-def _text_or_digest(data: bytes) -> Any:
+def _text_or_digest(data: bytes, odd: list[object]) -> Any:
     try:
         return data.decode()
     except UnicodeDecodeError:
-        if b"\0" not in data:  # Text in another encoding, or with one bad byte.
-            return data.decode(errors="replace")
-        digest = hashlib.sha256(data).hexdigest()
-        return {"type": "application/octet-stream", "size": len(data), "sha256": digest}
+        odd.append(LOSSY)
+    if b"\0" not in data:  # Text in another encoding, or with one bad byte.
+        return data.decode(errors="replace")
+    digest = hashlib.sha256(data).hexdigest()
+    return {"type": "application/octet-stream", "size": len(data), "sha256": digest}
 
 
 def redact_json(value: Any, channel: Channel, edits: Edits) -> Any:

@@ -3,6 +3,8 @@
 import json
 
 import anyio
+import openai
+import pydantic
 import pytest
 
 from streamguard import (
@@ -244,3 +246,50 @@ async def test_sdk_chunks_of_real_recordings_give_the_expected_values(shared):
                     for it in expected["tool_calls"]
                 ]
     assert checked > 40
+
+
+@pytest.mark.parametrize("name", [name for name in SOURCES if name.endswith("-helper")])
+async def test_a_helpers_events_are_checked_even_without_the_raw_ones(name):
+    build, call = SOURCES[name]
+
+    async def without_deltas(client):
+        async with call(client, False) as stream:
+            async for event in stream:
+                chunk = getattr(event, "chunk", None)
+                is_delta = event.type in ("content_block_delta", "response.output_text.delta")
+                if not is_delta and not (chunk and chunk.choices[0].delta.content):
+                    yield event
+
+    guard = Guard(Recorder())
+    with ScriptedProvider("all is well " * 200, f"the {MARKER}") as provider:
+        assert await collect(guard.stream(without_deltas(build(provider))))
+        with pytest.raises(Denied):
+            await anext(guard.stream(without_deltas(build(provider))))
+
+
+async def test_a_sources_error_does_not_carry_output():
+    class Answer(pydantic.BaseModel):
+        number: int
+
+    guard = Guard(Recorder())
+    replies = '{"number": "unchecked"}', Reply.error(500, MARKER), Reply.error(401, "bad key")
+    with ScriptedProvider(*replies) as provider:
+        helper = openai_client(provider, max_retries=0).chat.completions.stream
+        for kind in (IncompleteOutput, Denied, openai.AuthenticationError):
+            with pytest.raises(kind) as caught:
+                await anext(guard.stream(helper(model="m", messages=[], response_format=Answer)))
+            assert "unchecked" not in everything_in(caught.value)
+            assert MARKER not in everything_in(caught.value)
+
+
+async def test_a_governed_call_inside_a_source_hides_no_other_call():
+    guard, call = Guard(), CALLS["chat-stream"][1]
+
+    async def source(client):
+        await call(guard.wrap(client), False)
+        async for chunk in await call(client, False):
+            yield chunk
+
+    with ScriptedProvider("first", "second") as provider:
+        await collect(guard.stream(source(openai_client(provider)), task_id="task"))
+    assert (await guard.usage("task")).calls == 2

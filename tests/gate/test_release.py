@@ -1,5 +1,6 @@
 """Holding, authorizing and releasing one response."""
 
+import asyncio
 import gzip
 import json
 import pickle
@@ -234,7 +235,12 @@ async def blocks_the_loop(event):
     return Decision.allow()
 
 
+async def is_cancelled(event):
+    raise asyncio.CancelledError
+
+
 DOUBT = [
+    (is_cancelled, "AUTHORIZER_ERROR"),
     (raises, "AUTHORIZER_ERROR"),
     (hangs, "AUTHORIZER_TIMEOUT"),
     (blocks_the_loop, "AUTHORIZER_TIMEOUT"),

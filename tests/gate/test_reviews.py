@@ -1,8 +1,10 @@
 """Actions and outputs that wait for a person."""
 
+import asyncio
 import hashlib
 import json
 from dataclasses import replace
+from decimal import Decimal
 
 import anyio
 import httpx
@@ -313,3 +315,57 @@ async def test_evidence_binds_what_was_released_and_never_holds_what_was_denied(
     assert hashlib.sha256(response.content).hexdigest().encode() in stored
     assert (b"harmless" in stored, b"CODENAME" in stored) == (capture, True)
     assert MARKER.encode() not in stored
+
+
+async def test_an_input_that_json_cannot_restore_is_not_held(guard):
+    @guard.tool
+    def refund(amount, exact: Decimal = Decimal(0), receipt: bytes = b""):
+        return str(exact)
+
+    with pytest.raises(ConfigError, match="cannot restore"):
+        refund(500, receipt=b"\xff\0")
+    with pytest.raises(ReviewPending) as caught:
+        refund(500, Decimal("1.123456789012345678"))
+    await guard.reviews.approve(caught.value.review_id, reviewer="ann")
+    assert (await resume(guard, caught.value.checkpoint, refund)).value == "1.123456789012345678"
+
+
+@pytest.mark.parametrize("anyio_backend", ["asyncio"])
+@pytest.mark.parametrize("result", ["done", MARKER])
+async def test_a_result_whose_caller_was_cancelled_is_judged_at_the_next_resume(configured, result):
+    guard = configured(LARGE_REFUNDS + CODENAME, durable=True)
+
+    async def cancels_its_caller(context):
+        asyncio.current_task().cancel()
+        return result
+
+    checkpoint = await held(guard, None)
+    with pytest.raises(asyncio.CancelledError):
+        await asyncio.create_task(resume(guard, checkpoint, cancels_its_caller))
+    later = await resume(guard, checkpoint, None)
+    if result == MARKER:
+        assert (later.state, later.value) == ("pending", None)
+        await guard.reviews.approve(later.checkpoint.id, reviewer="ann")
+        later = await resume(guard, checkpoint, None)
+    assert later.value == result
+
+
+@pytest.mark.parametrize("in_child", [True, False])
+async def test_a_held_response_cancels_nothing_else(configured, in_child):
+    guard, finished = configured(CODENAME, durable=True), []
+
+    async def sibling():
+        while not await guard.reviews.list():
+            await anyio.sleep(0.01)
+        await anyio.sleep(0.05)
+        finished.append(True)
+
+    with ScriptedProvider(MARKER) as provider, pytest.raises(ReviewPending):
+        async with guard.run() as run:
+            client = guard.wrap(openai_client(provider))
+            run.start_soon(sibling)
+            if in_child:
+                run.start_soon(ask, client)
+            else:
+                await ask(client)
+    assert finished == [True]

@@ -257,6 +257,7 @@ def test_run_wrap_binds_a_thread_that_has_no_context(provider):
 
 def test_a_sync_run_raises_its_threads_error_or_its_own():
     with pytest.raises(ZeroDivisionError), Guard().run() as run:
+        run.start_soon(run.stop_token.wait)
         run.start_soon(lambda: 1 / 0)
     with pytest.raises(KeyError), Guard().run() as run:
         run.start_soon(run.stop_token.wait)

@@ -1,10 +1,13 @@
 """Governed tools, and the tool calls in a model's output."""
 
+import functools
 import threading
 from dataclasses import dataclass
 from decimal import Decimal
+from xml.etree import ElementTree
 
 import anyio
+import httpx
 import pydantic
 import pytest
 
@@ -90,13 +93,19 @@ class Model(pydantic.BaseModel):
     note: str
 
 
+class Computed(pydantic.BaseModel):
+    @pydantic.computed_field
+    def note(self) -> str:
+        return AWS_KEY
+
+
 class Plain:
     def __init__(self, note):
         self.note = note
 
 
 def raises(context):
-    raise ValueError(f"login failed for {AWS_KEY}")
+    raise ValueError("login failed") from KeyError(AWS_KEY)
 
 
 @pytest.mark.parametrize(
@@ -108,6 +117,7 @@ def raises(context):
         lambda context: b"\xff " + AWS_KEY.encode(),
         lambda context: Record(AWS_KEY),
         lambda context: Model(note=AWS_KEY),
+        lambda context: Computed(),
         lambda context: Plain(AWS_KEY),
         lambda context: {1: AWS_KEY, "1": "decoy"},
         lambda context: iter(["a", AWS_KEY]),
@@ -240,13 +250,69 @@ async def test_the_decorator_keeps_a_functions_signature(configured):
     class Shop:
         @guard.tool(name="refund")
         def give_back(self, amount):
-            return self, amount
+            return self is shop, amount
 
     async with guard.run("task"):
         assert await refund(1, 5, "n", why="late") == (1, 5, ("n",), {"why": "late"}, "task")
         with pytest.raises(ToolRejected):
             await refund(1)
     shop = Shop()
-    assert shop.give_back(3) == (shop, 3)
+    assert shop.give_back(3) == (True, 3)
     with pytest.raises(ToolRejected):
         shop.give_back(amount=300)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [httpx.Response(200, text=AWS_KEY), ElementTree.fromstring(f"<a>{AWS_KEY}</a>"), object()],
+)
+async def test_an_object_that_could_hide_text_is_refused(value):
+    async with Guard(tools="t").run() as run:
+        with pytest.raises(ConfigError, match="would not be shown"):
+            await run.tool("t", {}, lambda context: value)
+        with pytest.raises(ConfigError, match="would not be shown"):
+            await run.tool("t", {"given": value}, echo)
+
+
+async def test_a_cancel_reaches_a_sync_tool_and_the_run_goes_on():
+    async with Guard(tools="t").run() as run:
+        with anyio.move_on_after(0.05) as scope:
+            await run.tool("t", {}, lambda context: context.stop_token.wait())
+        assert scope.cancelled_caught and (await run.tool("t", 1, echo)).value == 1
+
+
+async def test_run_tool_calls_a_decorated_function_whole_and_once(configured):
+    recorder, outer_calls = Recorder(), []
+    guard = configured(rule("reject", "facts.frozen"), recorder)
+
+    def audited(function):
+        @functools.wraps(function)
+        async def outer(*args, **kwargs):
+            outer_calls.append(1)
+            return await function(*args, **kwargs)
+
+        return outer
+
+    @audited
+    @guard.tool(facts={"frozen": True})
+    async def refund(amount, currency="EUR"):
+        return amount, currency
+
+    async with guard.run() as run:
+        assert (await run.tool("refund", {"amount": 5}, refund)).state == "rejected"
+        recorder.events.clear()
+        result = await run.tool("refund", {"amount": 5}, refund, facts={"frozen": False})
+    assert (result.value, outer_calls, len(recorder.events)) == ((5, "EUR"), [1], 2)
+
+
+async def test_a_decorated_generator_is_still_one():
+    guard = Guard()
+
+    @guard.tool
+    async def count(up_to):
+        for number in range(up_to):
+            yield number
+
+    assert [number async for number in count(3)] == [0, 1, 2]
+    async with guard.run() as run:
+        assert (await run.tool("count", {"up_to": 2}, count)).value == [0, 1]

@@ -7,10 +7,10 @@ import httpx
 import openai
 import pytest
 
-from streamguard import Denied, Guard, IncompleteOutput, StoreError
+from streamguard import ConfigError, Denied, Guard, IncompleteOutput, StoreError
 from streamguard.store import open_store
 from streamguard.testing import RawReply, Reply, ScriptedProvider, render
-from tests.support import MESSAGES, Recorder, ask, openai_client
+from tests.support import MARKER, MESSAGES, Recorder, ask, ask_sync, openai_client
 
 pytestmark = pytest.mark.anyio
 
@@ -189,3 +189,30 @@ async def test_a_failing_store_denies_and_loses_no_count(
     assert caught.value.code == code
     assert (await guard.usage("task")).total_tokens == 100 * provider.calls
     store.close()
+
+
+async def test_a_nested_run_spends_from_its_outer_runs_task():
+    guard = Guard(budget={"max_tokens": 150})
+    with ScriptedProvider(HUNDRED) as provider, pytest.raises(Denied) as caught:
+        async with guard.run("outer"):
+            for _ in range(2):
+                async with guard.run():
+                    await ask(guard.wrap(openai_client(provider)))
+    assert caught.value.task_id == "outer"
+
+
+async def test_a_sync_call_does_not_wait_for_its_own_loop():
+    guard = Guard(budget={"max_tokens": 150})
+    with ScriptedProvider(Reply("a" * 40, stall_after=1)) as provider:
+        with pytest.raises(ConfigError, match="event loop"):
+            async with guard.run() as run:
+                run.start_soon(ask, guard.wrap(openai_client(provider)), True)
+                await provider.await_until(lambda: provider.calls == 1)
+                ask_sync(guard.wrap(openai_client(provider, sync=True)))
+        assert provider.calls == 1
+
+
+async def test_a_denied_error_body_is_not_followed_by_a_second_call():
+    with ScriptedProvider(RawReply(MARKER, status=400)) as provider, pytest.raises(Denied):
+        await ask(Guard(Recorder()).wrap(openai_client(provider)), stream=True)
+    assert provider.calls == 1
