@@ -176,6 +176,9 @@ class ReviewStore(Protocol):
 
     async def content(self, review_id: str) -> bytes | None: ...
 
+    async def prune(self, before: float) -> int:
+        """Delete what finished reviews hold, keeping enough that no action runs again."""
+
 
 @dataclass(slots=True)
 class Evidence:

@@ -74,18 +74,22 @@ def loop_is_running() -> bool:
     return True
 
 
-def on_this_loop(callback: Callable[[], object]) -> Callable[..., None]:
-    """Wrap `callback` so that calling it on any thread runs it on the current event loop."""
+def on_this_loop(callback: Callable[[], object], *, soon: bool = False) -> Callable[..., None]:
+    """Wrap `callback` so that calling it on any thread runs it on the current event loop.
+
+    On the loop's own thread it runs at once or, with `soon`, in the loop's next turn.
+    """
     loop: Any = anyio.lowlevel.current_token().native_token
     call_soon = getattr(loop, "call_soon_threadsafe", None) or loop.run_sync_soon
     thread = threading.get_ident()
 
     def call(*_: object) -> None:
-        if threading.get_ident() == thread:
+        here = threading.get_ident() == thread
+        if here and not soon:
             callback()
-        else:
-            with suppress(RuntimeError):  # The loop has closed, so nobody is waiting.
-                call_soon(callback)
+            return
+        with suppress(RuntimeError):  # The loop has closed, so nobody is waiting.
+            (getattr(loop, "call_soon", call_soon) if here else call_soon)(callback)
 
     return call
 

@@ -87,6 +87,10 @@ class Action:
         event, decision = ruling.event, ruling.decision
         if decision.verdict == "review":
             return await self._review(entered, ruling, given)
+        if decision.fail_open and reviews and not has_id:  # An outage must not lift a hold.
+            _, review = await approvals.find_repeatable(gate, action_key(entered))
+            if review:
+                return await self._continue(review, entered.facts, entered, given)
         if decision.verdict in ("deny", "reject"):
             return await self._refuse(event, decision)
         evidence = await self._permit(event, decision)

@@ -139,7 +139,7 @@ class Gate:
         quiet = decision.verdict not in ("deny", "warn") and not decision.fail_open
         level: log.Level = "info" if quiet else "warning"
         logged = log.enabled(level)
-        if not (logged or self.observers or self.store.evidence):
+        if not (logged or self.observers or self.store.evidence or telemetry.is_tracing()):
             return decision_id
         evidence = Evidence(
             decision_id,

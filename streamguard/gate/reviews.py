@@ -42,6 +42,11 @@ class Reviews:
         """End a review ahead of its time."""
         return await self._reviews.decide(review_id, "expired", _named(reviewer), reason)
 
+    async def prune(self, before: float) -> int:
+        """Delete the arguments and results of reviews that ended before this Unix time. Enough
+        stays that their actions cannot run again."""
+        return await self._reviews.prune(before)
+
     async def wait(self, review_id: str, timeout: float | None = None) -> Review:
         """The review once it is no longer pending, or as it stands after `timeout` seconds."""
         deadline = time.monotonic() + (float("inf") if timeout is None else timeout)

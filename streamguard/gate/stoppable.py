@@ -37,7 +37,8 @@ class Stoppable:
             self._outer, waiting.mode.interrupter = waiting.mode.interrupter, token
         else:
             self._scope = anyio.CancelScope().__enter__()
-            self._callback = waiting.on_this_loop(self._scope.cancel)
+            # Called from a task, each cancel would format a description of that task.
+            self._callback = waiting.on_this_loop(self._scope.cancel, soon=True)
         self._run.begin_work()
         if self._callback:
             token.subscribe(self._callback)

@@ -84,6 +84,10 @@ def continuing(headers: Mapping[str, str]) -> AbstractContextManager[object]:
     return _NOTHING if _tracer() is None else _extracted(headers)
 
 
+def is_tracing() -> bool:
+    return _own_span.get() is not None
+
+
 def note_usage(usage: Usage) -> None:
     if (span := _own_span.get()) is not None:
         attributes = {

@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import json
+import time
 from dataclasses import replace
 from decimal import Decimal
 
@@ -229,6 +230,28 @@ async def test_a_remote_hold_needs_the_remotes_own_fresh_allow(configured):
     assert (await resume(without_remote, checkpoint, refund)).state == "pending"
     states = [(await resume(guard, checkpoint, refund)).state for _ in range(3)]
     assert (states, len(set(seen))) == (["pending", "pending", "executed"], 1)
+
+
+async def test_an_outage_does_not_lift_a_remote_hold_on_a_call_entered_again(configured):
+    answers = [Decision("review", "HELD", hold_id="h")]
+
+    async def remote(event):
+        return answers.pop() if answers else Decision("allow", fail_open=True)
+
+    remote.remote = True
+    guard, refund = configured('tools = ["refund"]', remote, durable=True), Refund()
+    first = await held(guard, refund, approve=False)
+    assert ((await held(guard, refund, approve=False)).id, refund.inputs) == (first.id, [])
+
+
+async def test_a_pruned_action_does_not_run_again(guard):
+    refund = Refund()
+    checkpoint = await held(guard, refund, call_id="a")
+    await resume(guard, checkpoint, refund)
+    assert await guard.reviews.prune(time.time() + 10**6) == 1
+    async with guard.run("task") as run:
+        again = await run.tool("refund", {"amount": 500}, refund, call_id="a")
+    assert (again.value, len(refund.inputs)) == (None, 1)
 
 
 async def test_restore_refuses_another_schema_or_framework_version(guard):
