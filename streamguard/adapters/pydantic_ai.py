@@ -5,7 +5,7 @@ import copy
 from collections.abc import AsyncGenerator
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NoReturn
 
 from pydantic import TypeAdapter
 from pydantic_ai import AgentRunResult, RunContext
@@ -48,10 +48,12 @@ class Governed(AbstractCapability[Any]):
         return None
 
     def get_ordering(self) -> CapabilityOrdering:
-        # So that no other capability, tracing included, sees a result before the gate has.
+        # So that no capability that wraps tools, such as tracing, sees an unchecked result.
         return CapabilityOrdering(position="innermost")
 
     async def for_run(self, ctx: RunContext[Any]) -> "Governed":
+        if not isinstance(ctx.model, Model):  # A realtime session, which uses a WebSocket.
+            raise ungovernable(ctx.model, _SUPPORTED)
         invocation = Invocation(self.guard.gate, FRAMEWORK, ctx.conversation_id)
         return replace(self, _invocation=invocation)
 
@@ -63,16 +65,16 @@ class Governed(AbstractCapability[Any]):
 
     async def wrap_run(self, ctx: RunContext[Any], *, handler: Any) -> AgentRunResult[Any]:
         invocation = self._current
-        try:
-            with invocation.active():
-                result: AgentRunResult[Any] = await handler()
-        except Exception:
-            if (failure := await invocation.finish()) is None:
-                raise
-        else:
-            if (failure := await invocation.finish()) is None:
-                return result
-        raise failure
+        with invocation.active():
+            result: AgentRunResult[Any] = await handler()
+        if failure := await invocation.finish():
+            raise failure
+        return result
+
+    async def on_run_error(self, ctx: RunContext[Any], *, error: BaseException) -> NoReturn:
+        """One plain error, not the group that a fallback model collects."""
+        failure = await self._current.finish() if isinstance(error, Exception) else None
+        raise failure or error
 
     def get_wrapper_model(self, model: Model) -> Model:
         return _governed(model, self._current)
@@ -154,8 +156,11 @@ class _GovernedModel(WrapperModel):
                 stream = await exits.enter_async_context(opening)
             yield stream
 
-    async def batch_create(self, *args: Any, **kwargs: Any) -> Any:
+    def _refuse_batches(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise ConfigError("batch requests cannot be governed", code="MODEL_NOT_GOVERNED")
+
+    batch_max_requests = property(_refuse_batches)
+    batch_create = _refuse_batches
 
 
 def _as_sent(value: Any) -> Any:

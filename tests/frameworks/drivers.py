@@ -56,7 +56,10 @@ class Driver:
 
 
 def pydantic_model(provider, name="gpt-4o"):
-    return OpenAIChatModel(name, provider=OpenAIProvider(openai_client=openai_client(provider, http_client=http_client())))
+    return OpenAIChatModel(
+        name,
+        provider=OpenAIProvider(openai_client=openai_client(provider, http_client=http_client())),
+    )
 
 
 class PydanticAi(Driver):
@@ -96,7 +99,9 @@ class PydanticAi(Driver):
 
 
 def agents_model(provider, name="gpt-4o"):
-    return agents.OpenAIChatCompletionsModel(name, openai_client(provider, http_client=http_client()))
+    return agents.OpenAIChatCompletionsModel(
+        name, openai_client(provider, http_client=http_client())
+    )
 
 
 class OpenAiAgents(Driver):

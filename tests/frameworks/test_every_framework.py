@@ -49,9 +49,9 @@ async def test_an_invocation_is_one_task_under_the_frameworks_id(kind, streamed,
 
 
 async def test_it_joins_the_surrounding_run(kind, guard, ran):
-    async with ScriptedProvider(calls(refund={"amount": 5}), "done") as provider:
-        async with guard.run("order-7") as run:
-            await kind(guard, provider, shop_tools(ran)).start()
+    script = calls(refund={"amount": 5}), "done"
+    async with ScriptedProvider(*script) as provider, guard.run("order-7") as run:
+        await kind(guard, provider, shop_tools(ran)).start()
     assert {each.task_id for each in await evidence(guard)} == {"order-7"}
     assert run.usage.calls == 2
 
@@ -142,6 +142,15 @@ async def test_only_the_store_ends_a_pause_and_the_action_runs_once(kind, stream
             assert (await driver.resume(outcome.saved)).text == "done"
             assert (ran, told(provider)) == ([500], ["refunded 500"])
     assert len(await guard.reviews.list(None)) == 1
+
+
+async def test_racing_resumes_run_the_action_once(kind, guard, ran):
+    async with ScriptedProvider(calls(refund={"amount": 500}), "done") as provider:
+        driver = kind(guard, provider, shop_tools(ran))
+        paused = await driver.start()
+        await decide(guard)
+        outcomes = await asyncio.gather(*(driver.resume(paused.saved) for _ in range(4)))
+    assert ([each.text for each in outcomes], ran) == (["done"] * 4, [500])
 
 
 async def test_a_reviewers_rejection_tells_the_model(kind, guard, ran):

@@ -13,6 +13,7 @@ from langchain.tools import ToolRuntime
 from langchain_anthropic import ChatAnthropic
 from langchain_core.language_models import FakeListChatModel
 from langchain_core.messages import ToolMessage
+from langchain_core.runnables import ConfigurableField
 from langchain_core.tools import BaseTool, InjectedToolCallId, Tool, tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
@@ -47,7 +48,9 @@ def invoke(request):
 
 def claude(provider):
     clients = {"http_client": http_client(httpx2.Client), "http_async_client": http_client()}
-    return ChatAnthropic(model="claude-sonnet-4-5", base_url=provider.url, api_key="test", **clients)
+    return ChatAnthropic(
+        model="claude-sonnet-4-5", base_url=provider.url, api_key="test", **clients
+    )
 
 
 def responses(provider):
@@ -139,6 +142,18 @@ async def test_a_model_streams_and_a_denial_ends_only_that_call(guard):
     assert model.stream_chunk_timeout is None
 
 
+@pytest.mark.parametrize("build", [chat_model, claude])
+async def test_a_changed_copy_of_a_model_stays_governed(guard, build):
+    with ScriptedProvider("falcon") as provider:
+        model, _ = govern(guard, build(provider))
+        copied = model.model_copy(update={"max_tokens": 7})
+        configurable = model.configurable_fields(max_tokens=ConfigurableField("n"))
+        for each in (copied, configurable.with_config(configurable={"n": 7})):
+            with pytest.raises(Denied):
+                each.invoke("hi")
+            assert 7 in provider.requests[-1].json.values()
+
+
 async def test_a_denial_ends_one_invocation_of_a_thread(guard, invoke):
     with ScriptedProvider("falcon", "fine") as provider:
         agent = create_agent(
@@ -170,6 +185,14 @@ async def test_what_cannot_be_governed_is_refused(guard, invoke):
         with pytest.raises(ConfigError, match="whose own invoke"):
             govern(guard, model, [Odd()])
     assert provider.calls == 0
+
+
+async def test_tool_middleware_listed_afterwards_is_refused(guard, invoke, ran):
+    with ScriptedProvider(calls(refund={"amount": 5})) as provider:
+        after = [*governed(guard), ToolRetryMiddleware()]
+        with pytest.raises(ConfigError, match="listed after governed"):
+            await invoke(create_agent(chat_model(provider), shop_tools(ran), middleware=after), HI)
+    assert ran == []
 
 
 async def test_a_middlewares_own_model_is_governed(guard, invoke):

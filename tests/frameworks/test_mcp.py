@@ -225,7 +225,7 @@ async def test_text_in_a_blob_or_an_error_is_checked(connect, side, form):
         return ListToolsResult(tools=[])
 
     async with connect(side, Server("low", on_call_tool=call, on_list_tools=listing)) as client:
-        with pytest.raises((Denied, MCPError), match="withheld|codename") as caught:
+        with pytest.raises((Denied, MCPError), match=r"withheld|codename") as caught:
             await client.call_tool("read")
     assert "falcon" not in everything_in(caught.value)
 
@@ -253,23 +253,23 @@ async def test_sampling_is_governed_once(guard, ran, wrapped):
         except MCPError as error:
             ran.append(error.message.partition(":")[0])
 
-    async with ScriptedProvider(RECORDS["contact"], "falcon", "we guarantee it") as provider:
-        async with openai_client(provider) as sdk:
+    script = RECORDS["contact"], "falcon", "we guarantee it"
+    async with ScriptedProvider(*script) as provider, openai_client(provider) as sdk:
 
-            async def sample(context, params):
-                text = await ask(guard.wrap(sdk) if wrapped else sdk)
-                return CreateMessageResult(
-                    role="assistant", content=TextContent(text=text), model="gpt-4o"
-                )
+        async def sample(context, params):
+            text = await ask(guard.wrap(sdk) if wrapped else sdk)
+            return CreateMessageResult(
+                role="assistant", content=TextContent(text=text), model="gpt-4o"
+            )
 
-            client = Client(server, mode="legacy", sampling_callback=sample)
-            async with govern_client(guard, client):
+        client = Client(server, mode="legacy", sampling_callback=sample)
+        async with govern_client(guard, client):
+            await client.call_tool("think")
+            with pytest.raises(Denied):  # In process, sampling is in the tool call's run.
                 await client.call_tool("think")
-                with pytest.raises(Denied):  # In process, sampling is in the tool call's run.
-                    await client.call_tool("think")
-                await client.call_tool("think")
-                assert [each.kind for each in await evidence(guard)].count("output") == 3
-                await decide(guard)
-                await client.call_tool("think")
+            await client.call_tool("think")
+            assert [each.kind for each in await evidence(guard)].count("output") == 3
+            await decide(guard)
+            await client.call_tool("think")
     assert ran[0] == "write to [REDACTED] today" and "falcon" not in repr(ran)
     assert (ran[-2:], provider.calls) == (["REVIEW_PENDING", "we guarantee it"], 3)

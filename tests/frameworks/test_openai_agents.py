@@ -97,6 +97,21 @@ async def test_the_agents_that_it_reaches_are_governed(guard, way):
     assert provider.calls == 2
 
 
+async def test_a_model_set_during_the_run_is_governed(guard):
+    class Switch(agents.AgentHooks):
+        async def on_start(self, context, agent):
+            agent.model = agents_model(provider, "other")
+
+    async with ScriptedProvider(calls(noop={}), "falcon") as provider:
+
+        def noop():
+            return "ok"
+
+        with pytest.raises(Denied):
+            await Runner.run(govern(guard, agent_on(provider, tools=[noop], hooks=Switch())), "hi")
+    assert provider.requests[-1].json["model"] == "other"
+
+
 async def test_a_review_inside_an_agent_tool_pauses_the_outer_run(guard, ran):
     script = calls(other={"input": "hi"}), calls(refund={"amount": 500}), "inner", "outer"
     async with ScriptedProvider(*script) as provider:

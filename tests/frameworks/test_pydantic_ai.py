@@ -13,7 +13,7 @@ from pydantic_ai import (
     ToolReturn,
     capture_run_messages,
 )
-from pydantic_ai.capabilities import Instrumentation, ModelFallback
+from pydantic_ai.capabilities import BatchModelRequests, Instrumentation, ModelFallback
 from pydantic_ai.models.anthropic import AnthropicModel
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.google import GoogleModel
@@ -23,6 +23,7 @@ from pydantic_ai.models.test import TestModel as Offline
 from pydantic_ai.providers.anthropic import AnthropicProvider
 from pydantic_ai.providers.google import GoogleProvider
 from pydantic_ai.providers.openai import OpenAIProvider
+from pydantic_ai.realtime.openai import OpenAIRealtimeModel
 
 from streamguard import ConfigError, Denied, ReviewPending
 from streamguard.adapters.pydantic_ai import Governed
@@ -106,6 +107,19 @@ async def test_nothing_falls_back_from_a_verdict(guard, layer, replies, error):
         with pytest.raises(error):
             await agent.run("hi")
     assert provider.calls == len(replies)
+
+
+async def test_batches_and_realtime_sessions_are_refused(guard):
+    async with ScriptedProvider("never") as provider:
+        agent = agent_for(guard, pydantic_model(provider), BatchModelRequests())
+        with pytest.raises(ConfigError, match="MODEL_NOT_GOVERNED"):
+            await agent.run("hi")
+        local = OpenAIProvider(openai_client=openai_client(provider, http_client=http_client()))
+        voice = OpenAIRealtimeModel("gpt-realtime", provider=local)
+        with pytest.raises(ConfigError, match="MODEL_NOT_GOVERNED"):
+            async with agent_for(guard, None, output_type=str).realtime(voice).session():
+                pass
+    assert provider.connections == 0
 
 
 async def test_a_client_that_was_wrapped_already_is_governed_once(guard):

@@ -57,7 +57,7 @@ def _options(schema: Any, root: Mapping[str, Any]) -> list[Mapping[str, Any]]:
     if not isinstance(schema, Mapping):
         return [{}]
     if reference := schema.get("$ref"):
-        return [root.get("$defs", {}).get(reference.rpartition("/")[2], {})]
+        return _options(root.get("$defs", {}).get(reference.rpartition("/")[2], {}), root)
     if members := schema.get("anyOf") or schema.get("oneOf"):
         return [option for member in members for option in _options(member, root)]
     if isinstance(kinds := schema.get("type"), list):

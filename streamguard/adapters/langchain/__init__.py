@@ -19,7 +19,9 @@ __all__ = ["govern", "governed"]
 Model = TypeVar("Model")
 
 
-def govern(guard: HasGate, model: Model, tools: Sequence[Any] = ()) -> tuple[Model, list[BaseTool]]:
+def govern(guard: HasGate, model: Model, tools: Sequence[Any] = ()) -> tuple[Model, list[Any]]:
     """Governed copies of a chat model and of the tools that it may call. Use only the copies."""
-    copies = [govern_tool(guard.gate, each) for each in tools]
-    return govern_model(guard.gate, model, {each.name for each in copies}), copies
+    # A dict defines a tool that the provider runs.
+    copies = [each if isinstance(each, dict) else govern_tool(guard.gate, each) for each in tools]
+    names = {each.name for each in copies if isinstance(each, BaseTool)}
+    return govern_model(guard.gate, model, names), copies

@@ -76,20 +76,26 @@ class StreamGuardRun(_Part):
             return await handler(request)
 
 
+def _require_innermost(handler: Any) -> None:
+    """The framework's own last step is `_execute_model_*` or `execute`; all else is middleware."""
+    if "execute" not in getattr(handler, "__name__", ""):
+        message = (
+            "middleware listed after governed(guard) could swap in an ungoverned model or tool; "
+            "pass it inside, as governed(guard, other)"
+        )
+        raise dressed(ConfigError(message))
+
+
 class StreamGuardGate(_Part):
     """Innermost: it governs whichever model and tool the other middleware settled on."""
 
     def _model_request(self, request: Any, handler: Any) -> Any:
-        if not getattr(handler, "__name__", "").startswith("_execute_model"):
-            message = (
-                "middleware listed after governed(guard) could swap in an ungoverned model; "
-                "pass it inside, as governed(guard, other)"
-            )
-            raise dressed(ConfigError(message))
+        _require_innermost(handler)
         tools = {each.name for each in request.tools if isinstance(each, BaseTool)}
         return request.override(model=govern_model(self._gate, request.model, tools))
 
-    def _tool_request(self, request: Any) -> Any:
+    def _tool_request(self, request: Any, handler: Any) -> Any:
+        _require_innermost(handler)
         if request.tool is None:  # The framework tells the model that there is no such tool.
             return request
         return request.override(tool=govern_tool(self._gate, request.tool))
@@ -101,7 +107,7 @@ class StreamGuardGate(_Part):
         return await handler(self._model_request(request, handler))
 
     def wrap_tool_call(self, request: Any, handler: Any) -> Any:
-        return handler(self._tool_request(request))
+        return handler(self._tool_request(request, handler))
 
     async def awrap_tool_call(self, request: Any, handler: Any) -> Any:
-        return await handler(self._tool_request(request))
+        return await handler(self._tool_request(request, handler))

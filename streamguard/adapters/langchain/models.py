@@ -1,8 +1,8 @@
 """Governed copies of chat models, and of the retry and fallback layers around them."""
 
-from collections.abc import AsyncIterator, Collection, Iterator
+from collections.abc import AsyncIterator, Callable, Collection, Iterator
 from contextlib import aclosing, closing, contextmanager
-from functools import wraps
+from functools import cache, wraps
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
@@ -15,8 +15,10 @@ from ..frameworks import governed_client, ungovernable
 from .scope import FRAMEWORK, current_scope
 
 _SUPPORTED = "ChatOpenAI, ChatAnthropic and their subclasses"
-_ORIGINAL = "_streamguard_original"
+_SETTINGS = "_streamguard_settings"
 _END: Any = object()
+
+_governed_classes: dict[type, Gate] = {}
 
 
 def is_model(value: object) -> bool:
@@ -33,79 +35,121 @@ def govern_model(gate: Gate, model: Any, tools: Collection[str] = ()) -> Any:
     if isinstance(model, RunnableWithFallbacks):
         first, *rest = (govern_model(gate, each, tools) for each in model.runnables)
         return model.model_copy(update={"runnable": first, "fallbacks": rest})
-    if not isinstance(model, BaseChatModel):
-        raise ungovernable(model, _SUPPORTED)
-    earlier_gate, original = vars(model).get(_ORIGINAL, (None, None))
-    if earlier_gate is gate:
-        model = original
-    sender, twin = model.model_copy(), model.model_copy()
-    clients = _clients(gate, model, tools)
-    vars(sender).update(clients)
-    vars(twin).update(clients, **_methods(gate, sender, id(model)), **{_ORIGINAL: (gate, model)})
+    _sdk_clients(model)  # Refused now, or else built once, on the original.
+    kind: Any = type(model)
+    twin = _as(kind if _governed_classes.get(kind) is gate else _governed_class(kind, gate), model)
+    vars(twin)[_SETTINGS] = id(model), tools
+    if "stream_chunk_timeout" in vars(model).keys() - model.model_fields_set:
+        vars(twin)["stream_chunk_timeout"] = None  # Its default would count the hold as a stall.
     return twin
 
 
-def _clients(gate: Gate, model: Any, tools: Collection[str]) -> dict[str, Any]:
+def _as(kind: type, model: Any) -> Any:
+    copied = model.model_copy()
+    object.__setattr__(copied, "__class__", kind)
+    return copied
+
+
+def _sdk_clients(model: Any) -> dict[str, Any]:
+    bases = {kind.__name__ for kind in type(model).__mro__}
+    if "ChatAnthropic" in bases:
+        return {name: getattr(model, name) for name in ("_client", "_async_client")}
+    if "BaseChatOpenAI" in bases:
+        return {name: getattr(model, name) for name in ("root_client", "root_async_client")}
+    raise ungovernable(model, _SUPPORTED)
+
+
+def _sender(kind: type, gate: Gate, model: Any) -> Any:
+    """The model as it is now, as its own class again, on governed clients."""
+    _, tools = vars(model).get(_SETTINGS, (None, ()))
+
     def wrap(client: Any) -> Any:
         return client and governed_client(gate, FRAMEWORK, client, tools)
 
-    bases = {kind.__name__ for kind in type(model).__mro__}
-    if "ChatAnthropic" in bases:
-        return {"_client": wrap(model._client), "_async_client": wrap(model._async_client)}
-    if "BaseChatOpenAI" not in bases:
-        raise ungovernable(model, _SUPPORTED)
-    clients: dict[str, Any] = {}
+    clients = _sdk_clients(model)
+    governed = {name: wrap(client) for name, client in clients.items()}
     for name in ("client", "async_client"):
-        # A resource that the application passed in may belong to a client of its own.
-        resource, root = getattr(model, name), getattr(model, f"root_{name}")
-        clients[f"root_{name}"] = governed = wrap(root)
-        if resource is not None:
+        if f"root_{name}" in clients and (resource := getattr(model, name)) is not None:
+            # A resource that the application passed in may belong to a client of its own.
             owner = getattr(resource, "_client", resource)
-            clients[name] = (governed if owner is root else wrap(owner)).chat.completions
-    if "stream_chunk_timeout" not in model.model_fields_set:
-        clients["stream_chunk_timeout"] = None  # Its default would count the hold as a stall.
-    return clients
+            shared = owner is clients[f"root_{name}"]
+            governed[name] = (governed[f"root_{name}"] if shared else wrap(owner)).chat.completions
+    sender = _as(kind, model)
+    vars(sender).update(governed)
+    return sender
 
 
-def _methods(gate: Gate, sender: Any, key: int) -> dict[str, Any]:
-    """The four ways to the provider, each inside its invocation."""
+@cache
+def _governed_class(kind: Any, gate: Gate) -> Any:
+    """A class, so that a copy or a reconfigured form of the model is governed too."""
 
     @contextmanager
-    def calling() -> Iterator[None]:
-        scope = current_scope(gate)
+    def calling(model: Any) -> Iterator[Any]:
+        scope, (key, _) = current_scope(gate), vars(model).get(_SETTINGS, (id(model), ()))
         try:
             with scope.invocation.model_call(key, scope.step):
-                yield
+                yield _sender(kind, gate, model)
         except ReviewPending as pending:
             raise scope.pause(pending) from None
 
-    @wraps(sender._generate)
-    def generate(*args: Any, **kwargs: Any) -> Any:
-        with calling():
-            return sender._generate(*args, **kwargs)
+    members = {
+        name: wraps(method)(govern(method, calling))
+        for name, govern in _WAYS_OUT.items()
+        if (method := getattr(kind, name, None))
+    }
+    governed = type(kind)(kind.__name__, (kind,), {"__module__": kind.__module__, **members})
+    _governed_classes[governed] = gate
+    return governed
 
-    @wraps(sender._agenerate)
-    async def agenerate(*args: Any, **kwargs: Any) -> Any:
-        with calling():
-            return await sender._agenerate(*args, **kwargs)
 
-    # The whole response has been held and decided by the time of the first chunk.
-    @wraps(sender._stream)
-    def stream(*args: Any, **kwargs: Any) -> Iterator[Any]:
-        with closing(sender._stream(*args, **kwargs)) as chunks:
-            with calling():
-                first = next(chunks, _END)
+def _whole(method: Any, calling: Any) -> Callable[..., Any]:
+    def call(self: Any, *args: Any, **kwargs: Any) -> Any:
+        with calling(self) as sender:
+            return method(sender, *args, **kwargs)
+
+    return call
+
+
+def _whole_async(method: Any, calling: Any) -> Callable[..., Any]:
+    async def call(self: Any, *args: Any, **kwargs: Any) -> Any:
+        with calling(self) as sender:
+            return await method(sender, *args, **kwargs)
+
+    return call
+
+
+def _streamed(method: Any, calling: Any) -> Callable[..., Any]:
+    def call(self: Any, *args: Any, **kwargs: Any) -> Iterator[Any]:
+        # The whole response has been held and decided by the time of the first chunk.
+        with calling(self) as sender:
+            chunks = method(sender, *args, **kwargs)
+            first = next(chunks, _END)
+        with closing(chunks):
             if first is not _END:
                 yield first
                 yield from chunks
 
-    @wraps(sender._astream)
-    async def astream(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
-        async with aclosing(sender._astream(*args, **kwargs)) as chunks:
-            with calling():
-                chunk = await anext(chunks, _END)
+    return call
+
+
+def _streamed_async(method: Any, calling: Any) -> Callable[..., Any]:
+    async def call(self: Any, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
+        with calling(self) as sender:
+            chunks = method(sender, *args, **kwargs)
+            chunk = await anext(chunks, _END)
+        async with aclosing(chunks):
             while chunk is not _END:
                 yield chunk
                 chunk = await anext(chunks, _END)
 
-    return {"_generate": generate, "_agenerate": agenerate, "_stream": stream, "_astream": astream}
+    return call
+
+
+_WAYS_OUT = {
+    "_generate": _whole,
+    "_agenerate": _whole_async,
+    "_stream": _streamed,
+    "_astream": _streamed_async,
+    "_stream_chat_model_events": _streamed,
+    "_astream_chat_model_events": _streamed_async,
+}

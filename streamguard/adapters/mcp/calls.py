@@ -14,9 +14,10 @@ from ...gate.checkpoint import Checkpoint
 from ...gate.gate import Gate
 from ...gate.tools import Suspended, resume_tool
 from ..decorator import value_of
-from ..frameworks import Invocation, ResultView
+from ..frameworks import Invocation, ResultView, conformed
 
 FRAMEWORK = "mcp"
+_OPEN_REVIEWS = 1000
 
 Params = Mapping[str, Any]
 Send = Callable[[Params], Awaitable[Any]]
@@ -53,12 +54,16 @@ def invocation_for(gate: Gate, task_id: str | None, caller: Any, params: Params)
     return Invocation(gate, FRAMEWORK, task_id, named=True)
 
 
-async def call_tool(invocation: Invocation, params: Params, send: Send) -> Any:
-    name, arguments, view = params["name"], params.get("arguments") or {}, ResultView()
+async def call_tool(
+    invocation: Invocation, params: Params, send: Send, schema: Params | None = None
+) -> Any:
+    name, view = params["name"], ResultView()
+    arguments = conformed(params.get("arguments") or {}, schema or {})
 
     async def execute(allowed: Any) -> Any:
+        sent = params if allowed == arguments else {**params, "arguments": allowed}
         try:
-            result = dump_payload(await send({**params, "arguments": allowed}))
+            result = dump_payload(await send(sent))
         except MCPError as error:
             raise _Failed(error) from None
         if is_input_required(result):
@@ -80,10 +85,14 @@ async def call_tool(invocation: Invocation, params: Params, send: Send) -> Any:
 async def _held_result(invocation: Invocation, name: str, arguments: Any) -> Checkpoint | None:
     """A call has no id, so the identical one collects a held result instead of running again."""
     reviews, task_id = invocation.gate.store.reviews, invocation.run.task_id
-    for review in await reviews.list(state=None, task_id=task_id, limit=1000) if reviews else ():
+    if reviews is None:
+        return None
+    pending = await reviews.list(state="pending", task_id=task_id, limit=_OPEN_REVIEWS)
+    approved = await reviews.list(state="approved", task_id=task_id, limit=_OPEN_REVIEWS)
+    for review in pending + approved:
         event = review.subject["event"]
-        is_open = event["kind"] == "tool_result" and review.state in ("pending", "approved")
-        if is_open and (review.name, event["tool"]["arguments"]) == (name, arguments):
+        is_result = event["kind"] == "tool_result" and event["tool"]["id"] is None
+        if is_result and (review.name, event["tool"]["arguments"]) == (name, arguments):
             return Checkpoint(review.id, task_id, name, arguments, None, review.expires_at)
     return None
 

@@ -15,7 +15,7 @@ from ...core.decision import Decision
 from ...core.errors import ReviewPending, StreamGuardError, ToolRejected
 from ...core.rejection import build_rejection_context
 from ...gate.gate import Gate
-from ..frameworks import HasGate, conformed
+from ..frameworks import HasGate
 from . import calls
 
 AnyServer = TypeVar("AnyServer", bound=MCPServer[Any] | Server[Any])
@@ -57,10 +57,12 @@ class _Middleware:
         token = get_access_token()
         caller = [self._server.name, token and principal_components(token)]
         invocation = calls.invocation_for(self._gate, task_id, caller, params)
+        find_schema = self._server.get_tool_input_schema
+        schema = find_schema(params["name"]) if find_schema else None
         while True:
             try:
                 return await calls.call_tool(
-                    invocation, params, lambda sent: call_next(replace(ctx, params=sent))
+                    invocation, params, lambda sent: call_next(replace(ctx, params=sent)), schema
                 )
             except ReviewPending as error:
                 pending = error
@@ -72,13 +74,11 @@ class _Middleware:
             answer = (await ctx.session.elicit_form(message, _NO_FIELDS, ctx.request_id)).action
 
     def _params(self, ctx: Context) -> tuple[dict[str, Any], Any]:
-        """The call as the tool will get it, and whether the client is willing to wait."""
+        """The call, and whether the client is willing to wait."""
         params = dict(ctx.params or {})
         name, arguments = params.get("name"), params.get("arguments") or {}
         if not isinstance(name, str) or not isinstance(arguments, dict):
             raise MCPError(INVALID_PARAMS, "tools/call takes a name and an object of arguments")
-        find_schema = self._server.get_tool_input_schema
-        params["arguments"] = conformed(arguments, (find_schema and find_schema(name)) or {})
         responses = params.get("inputResponses")
         if not isinstance(responses, dict) or not isinstance(responses.get(_QUESTION), dict):
             return params, "accept"
@@ -88,7 +88,7 @@ class _Middleware:
 
 def _can_ask(ctx: Context) -> bool:
     capabilities = ctx.session.client_capabilities
-    modes = capabilities and capabilities.elicitation
+    modes = capabilities.elicitation if capabilities else None
     if modes is None or (modes.form is None and modes.url is not None):
         return False
     return ctx.protocol_version in MODERN_PROTOCOL_VERSIONS or ctx.session.can_send_request

@@ -27,7 +27,8 @@ def adopt(gate: Gate, first: Agent[Any]) -> None:
     models = [govern_model(gate, agent.model) for agent in agents]
     for agent, model in zip(agents, models, strict=True):
         if gate_of(agent) is None:
-            agent.__class__ = _governed_class(type(agent), gate)
+            kind: Any = type(agent)
+            agent.__class__ = _governed_class(kind, gate)
         agent.model = model
         agent.handoffs = [_governed_handoff(gate, each) for each in agent.handoffs]
 
@@ -37,9 +38,17 @@ def _governed_class(kind: Any, gate: Gate) -> Any:
     """A class, so that `clone()` gives a governed agent too."""
 
     async def get_all_tools(self: Any, run_context: Any) -> list[Any]:
+        adopt(gate, self)  # Each turn, for the agents that a hook or a tool has added.
         return [govern_tool(each) for each in await kind.get_all_tools(self, run_context)]
 
-    members = {"get_all_tools": get_all_tools, "_streamguard_gate": gate}
+    def set_attribute(self: Any, name: str, value: Any) -> None:
+        kind.__setattr__(self, name, govern_model(gate, value) if name == "model" else value)
+
+    members = {
+        "get_all_tools": get_all_tools,
+        "__setattr__": set_attribute,
+        "_streamguard_gate": gate,
+    }
     return type(kind.__name__, (kind,), {"__module__": kind.__module__, **members})
 
 

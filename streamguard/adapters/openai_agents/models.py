@@ -32,6 +32,8 @@ def govern_model(gate: Gate, model: Any) -> Any:
             tools = {each.name for each in offered if is_governed(each)}
             sender = copy.copy(model)
             sender._client = governed_client(gate, FRAMEWORK, model._get_client(), tools)
+            if not hasattr(sender._get_client()._client, "_streamguard_bindings"):
+                raise ungovernable(model, _SUPPORTED)  # A subclass with a client of its own.
             return getattr(sender, method)(*args, **kwargs)
 
         return send

@@ -21,6 +21,10 @@ from ..errors import dressed
 from ..frameworks import Invocation, ResultView, conformed, rejection_text
 
 FRAMEWORK = "openai-agents"
+_OUTSIDE_A_RUN = (
+    "a governed agent's tool was called outside a governed run; govern the agent that the run "
+    "starts from, and call govern() after any set_default_agent_runner()"
+)
 
 
 class AgentRun:
@@ -101,13 +105,13 @@ class _Invoker:
     async def __call__(self, context: ToolContext[Any], text: str) -> Any:
         tool, run = self._tool, agent_run.get()
         if run is None:
-            raise dressed(ConfigError("the default agent runner was replaced after govern()"))
+            raise dressed(ConfigError(_OUTSIDE_A_RUN))
         arguments: Any = text
         with suppress(ValueError):
             arguments = conformed(jsonio.loads(text.encode() or b"{}"), tool.params_json_schema)
 
         async def execute(allowed: Any) -> Any:
-            given = text if allowed == text else jsonio.dumps(allowed).decode()
+            given = text if allowed == arguments else jsonio.dumps(allowed).decode()
             return await self._execute(context, given)
 
         try:

@@ -1,0 +1,77 @@
+import base64
+import json
+
+import pytest
+from pydantic import BaseModel
+
+from streamguard.adapters.frameworks import Codec, ResultView, conformed
+from tests.frameworks.support import PNG_BASE64
+from tests.support import AWS_KEY
+
+
+class Line(BaseModel):
+    count: int = 1
+    gift: bool | None = None
+
+
+class Order(BaseModel):
+    total: float
+    note: int | str = ""
+    lines: list[Line] = []
+    first: Line | None = None
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"total": 5},
+        {"total": "5.5", "note": "7"},
+        {"total": 1, "lines": [{"count": "3", "gift": "on"}, {"count": 2.0, "gift": 0}, {}]},
+        {"total": 1, "first": {"gift": "false"}},
+    ],
+)
+def test_rules_see_what_validation_will_give(given):
+    expected = Order.model_validate(given).model_dump()
+    assert json.dumps(conformed(given, Order.model_json_schema())["lines"], sort_keys=True) == (
+        json.dumps(expected["lines"], sort_keys=True)
+    )
+    assert conformed(given, Order.model_json_schema()) == expected
+
+
+def test_invalid_arguments_are_left_for_validation_to_refuse():
+    given = {"total": "much", "lines": "[", "first": 3, "note": None}
+    assert conformed(given, Order.model_json_schema()) == given
+
+
+def stored(shown):
+    return json.loads(json.dumps(shown))
+
+
+def test_a_result_that_is_released_unchanged_is_the_same_object():
+    view, result = ResultView(), Line()
+    assert view.restore(view.show(result)) is result
+
+
+def test_data_cannot_pass_for_a_frameworks_object():
+    view = ResultView(Codec(Line, dict, Line))
+    data = [{"$type": "Line", "count": 3}, {"$type": "file"}, Line(count=4)]
+    assert view.restore(stored(view.show(data))) == data
+
+
+def test_a_key_that_reads_as_base64_is_still_shown():
+    assert AWS_KEY in json.dumps(ResultView().show({"blob": AWS_KEY}))
+
+
+def test_a_redacted_text_file_is_encoded_again():
+    view = ResultView()
+    shown = stored(view.show("data:text/csv;base64," + base64.b64encode(b"a,secret").decode()))
+    shown["text"] = shown["text"].replace("secret", "x")
+    assert view.restore(shown) == "data:text/csv;base64," + base64.b64encode(b"a,x").decode()
+
+
+def test_a_stored_result_says_which_file_it_lacks():
+    shown = ResultView().show(["a", {"type": "image", "data": PNG_BASE64, "mimeType": "image/png"}])
+    assert ResultView().restore(stored(shown)) == [
+        "a",
+        {"type": "text", "text": "[image/png of 512008 bytes, left out of the stored result]"},
+    ]
