@@ -50,7 +50,7 @@ class MessagesAssembler(Assembler):
     def recognises(payload: Json) -> bool:
         kind = payload.get("type")
         plain = kind in ("message", None) and isinstance(payload.get("content"), list)
-        return plain or kind == "message_start"
+        return plain or kind == "message_start" or (kind == "message" and "stop_reason" in payload)
 
     def missing(self) -> str | None:
         return None if self._ended else "message_stop"
@@ -145,7 +145,7 @@ class MessagesAssembler(Assembler):
             if arguments not in (None, {}):
                 call.values.append(arguments)
         elif kind == "redacted_thinking":
-            out.sign(take(content, "data", str), "redacted_thinking")
+            out.opaque("redacted_thinking", take(content, "data", str))
         self._delta(block, content)
         return block
 
@@ -166,7 +166,8 @@ class MessagesAssembler(Assembler):
             out.add(block.call.text, arguments)
         if kind.startswith("compaction"):
             out.add(out.aside("compaction", block), take(delta, "content", str))
-        out.sign(take(delta, "signature", str), key=block)
+        if signature := take(delta, "signature", str):
+            out.sign(signature, out.part(0, "reasoning", block), key=block)
         out.opaque("encrypted_content", take(delta, "encrypted_content", str), block)
         out.rest(delta, _BLOCK, block)
 

@@ -123,9 +123,10 @@ class ConverseAssembler(Assembler):
 
     def _reasoning(self, index: int, reasoning: Json) -> None:
         out = self.out
-        out.add(out.part(0, "reasoning", index), take(reasoning, "text", str))
-        out.sign(take(reasoning, "signature", str), key=index)
-        out.sign(take(reasoning, "redactedContent", str), "redacted_thinking", index)
+        text = out.part(0, "reasoning", index)
+        out.add(text, take(reasoning, "text", str))
+        out.sign(take(reasoning, "signature", str), text, key=index)
+        out.opaque("redacted_thinking", take(reasoning, "redactedContent", str), index)
         out.rest(reasoning, _REASONING, index)
 
     def _tool(self, index: int, tool: Json) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 
 from .extras import Fields
-from .parsing import Json, dig, string, take
+from .parsing import Json, dig, parse_arguments, string, take
 from .transcript import Call, Transcript
 
 _CALL = Fields("message.tool_calls", "id index type")
@@ -29,9 +29,7 @@ class ChatCalls:
             call = self._call(index, position)
         call.id = call.id or call_id
         self._function(call, function, position is not None)
-        google = dig(entry, "extra_content", "google")
-        if isinstance(google, dict):
-            self.out.sign(take(google, "thought_signature", str))
+        take_thought_signature(self.out, entry)
         self.out.rest(entry, _CALL, call)
 
     def read_function_call(self, index: int, function: Json, whole: bool) -> None:
@@ -47,7 +45,7 @@ class ChatCalls:
             call = self._call(index, key)
         elif not numbered and (index, call_id) in self._calls and call_id:
             call = self._calls[index, call_id]
-        elif string(function, "name") and current.names and _is_new(current, call_id, numbered):
+        elif self._begins_another(current, call_id, function, numbered):
             call = self._call(index, key, fresh=True)
         else:
             call = current
@@ -57,6 +55,23 @@ class ChatCalls:
         if call_id and not numbered:
             self._calls[index, call_id] = call
         return call
+
+    def _begins_another(
+        self, current: Call, call_id: str | None, function: Json, numbered: bool
+    ) -> bool:
+        """A name may open the next call, continue this one's name, or repeat it."""
+        name, arguments = string(function, "name"), string(function, "arguments")
+        if not name or not current.names or (call_id and call_id == current.id):
+            return False
+        self.out.unrepeatable = True
+        set_apart = bool(call_id and current.id) or not numbered
+        if name == current.names[0] and not (arguments or "{").lstrip().startswith("{"):
+            return False
+        written = "".join(current.text.versions()).rstrip()
+        if name != current.names[0] or not written:
+            return set_apart or bool(written)
+        ended = written.endswith("}") and isinstance(parse_arguments(written), dict)
+        return ended and (set_apart or bool(arguments))
 
     def _function(self, call: Call, function: Json, whole: bool) -> None:
         name = take(function, "name", str)
@@ -73,7 +88,9 @@ class ChatCalls:
         self.out.rest(function, _CALL, (call, "function"))
 
 
-def _is_new(current: Call, call_id: str | None, numbered: bool) -> bool:
-    if call_id and current.id:
-        return call_id != current.id
-    return not numbered
+def take_thought_signature(out: Transcript, holder: Json) -> None:
+    """Gemini's compatible endpoints put it beside a message or a call."""
+    if "extra_content" in holder:
+        for vendor in ("google", "vertex"):
+            if isinstance(extra := dig(holder, "extra_content", vendor), dict):
+                out.sign(take(extra, "thought_signature", str))

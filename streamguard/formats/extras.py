@@ -4,7 +4,7 @@ A format takes what it understands out of each parsed object and passes the rema
 So a field is skipped only if it is named in a `Fields`; forgetting one shows it.
 """
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 from ..core import jsonio
@@ -21,13 +21,16 @@ _NUMBERS = (int, float)
 _ENCRYPTED = frozenset({"encrypted_content", "encrypted_index", "encrypted_stdout"})
 _FREE_FORM = frozenset({"args", "arguments", "input", "json", "response"})
 _MAY_HOLD_MEDIA = frozenset({"images", "server_tools"})
+_IMAGE_KINDS = (None, "image", "image_url", "input_image", "computer_screenshot")
+_SMALLEST_SHOWN = 10**7
+"""Smaller numbers are counts, offsets and token ids."""
 
 
 class Fields:
     """What may remain of one kind of object.
 
-    `protocol` names ids, enums and filler, which are skipped unless they hold a space or a
-    structure. `known` maps the fields that we show, and can redact, to their labels in `other`.
+    `protocol` names ids, enums and filler, which are skipped if they are one word of
+    ASCII. `known` maps the fields that we show, and can redact, to their labels in `other`.
     """
 
     __slots__ = ("known", "label", "protocol")
@@ -57,10 +60,10 @@ class Extras:
         for key, value in members.items():
             if key in protocol:
                 if isinstance(value, str):
-                    if " " in value:
+                    if " " in value or not (value.isascii() and value.isprintable()):
                         self.note(fields.label, value)
                     continue
-                if not isinstance(value, _CONTAINERS):
+                if value is None or not isinstance(value, _CONTAINERS):
                     continue
             if key in fields.known:
                 if value:
@@ -98,12 +101,14 @@ class Extras:
             if self.trace and value not in WORDS:
                 self.unrepeatable = True
                 self.trace.strings.append(("other", value, 0, [value]))
+        elif isinstance(value, _NUMBERS):
+            self._number(label, value)
         elif depth > MAX_DEPTH:
             raise _too_deep()
         elif isinstance(value, dict):
             self._show_members(label, value, place, depth + 1)
         elif isinstance(value, list):
-            for position, item in enumerate(value):
+            for position, item in _numbered(value):
                 self.show(label, item, (place, position), depth + 1)
 
     def _show_members(self, label: str, members: Json, place: Hashable, depth: int) -> None:
@@ -111,12 +116,22 @@ class Extras:
             if key not in WORDS:
                 self.note(label, key)
                 self.unknown(label, value, (place, key), depth)
-            elif not value or isinstance(value, _NUMBERS):
+            elif not value or (label == "usage" and isinstance(value, _NUMBERS)):
                 continue
-            elif key in _FREE_FORM:
-                self.data(label, value)
             elif not (isinstance(value, str) and self._as_blob(label, members, key, value)):
-                self.show(label, value, (place, key), depth)
+                if "index" in members and isinstance(value, str) and key != "type":
+                    self._join(label, value, (place, key))
+                if key in _FREE_FORM:
+                    self.data(label, value)
+                else:
+                    self.show(label, value, (place, key), depth)
+
+    def _number(self, label: str, value: float) -> None:
+        """Show a whole number that could be a card's or a telephone's, and is no timestamp."""
+        if abs(value) >= _SMALLEST_SHOWN and value % 1 == 0 and label != "usage":
+            digits = str(int(value))
+            if digits[0] != "1" or len(digits) not in (10, 13, 16, 19):
+                self.note(label, digits)
 
     def _as_blob(self, label: str, members: Json, key: str, value: str) -> bool:
         if key in _ENCRYPTED:
@@ -124,6 +139,8 @@ class Extras:
         elif label not in _MAY_HOLD_MEDIA:
             return False
         elif key in ("url", "image_url") and (prefix := media.DATA_URL.match(value)):
+            if members.get("type") not in _IMAGE_KINDS:
+                return False  # The address of a page to open is the model's own text.
             self.binary(prefix[1], value[prefix.end() :])
         elif key == "data" and members.get("type") == "base64":
             self.binary(string(members, "media_type"), value)
@@ -147,6 +164,8 @@ class Extras:
         if isinstance(value, str):
             if value:
                 self._join(label, value, place)
+        elif isinstance(value, _NUMBERS):
+            self._number(label, value)
         elif depth > MAX_DEPTH:
             raise _too_deep()
         elif isinstance(value, dict):
@@ -154,7 +173,7 @@ class Extras:
                 self.note(label, key)
                 self.unknown(label, member, (place, key), depth + 1)
         elif isinstance(value, list):
-            for position, item in enumerate(value):
+            for position, item in _numbered(value):
                 self.unknown(label, item, (place, position), depth + 1)
 
     def _join(self, label: str, value: str, place: Hashable) -> None:
@@ -188,7 +207,7 @@ class Extras:
             return
         data = media.decode(text)
         self._describe(kind or "binary", text, data, key)
-        if data and media.TEXTUAL.fullmatch(kind):
+        if data and (media.TEXTUAL.fullmatch(kind) or data.startswith((b"<svg", b"<?xml"))):
             self.note("media", data.decode(errors="replace"))
 
     def _describe(self, kind: str, text: str, data: bytes | None, key: Hashable) -> None:
@@ -209,6 +228,13 @@ class Extras:
 
     def media(self) -> list[Media]:
         return list({blob.describe(): None for blob in self._blobs.values()})
+
+
+def _numbered(items: list[Any]) -> Iterator[tuple[int, Any]]:
+    """The openai SDK joins the strings of list entries that have the same `index`."""
+    for position, item in enumerate(items):
+        index = item.get("index") if isinstance(item, dict) else None
+        yield index if isinstance(index, int) else position, item
 
 
 def _is_name(key: str) -> bool:

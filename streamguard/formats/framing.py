@@ -11,6 +11,8 @@ from .parsing import NOT_JSON, load
 from .vocabulary import FILLER_COMMENTS
 
 BOM = b"\xef\xbb\xbf"
+_DEEPEST = 1024
+"""Deeper JSON would not parse."""
 _CR, _LF = b"\r\n"
 NOTHING: Any = object()
 Decoded = tuple[str | None, Any]
@@ -121,6 +123,8 @@ class Array(Framing):
             depth += 1 if buffer[found.end() - 1] == ord("{") else -1
             if depth == 0:
                 return found.end()
+            if depth > _DEEPEST:
+                raise MalformedOutput("the response holds JSON that is nested too deeply")
         return -1
 
     def decode(self, unit: bytes) -> Decoded:
@@ -166,6 +170,10 @@ class ServerSentEvents(Framing):
             start = after
 
     def decode(self, unit: bytes) -> Decoded:
+        if unit.startswith(b"data: {"):
+            line = unit[6:].rstrip()
+            if _LF not in line and _CR not in line:
+                return None, parse(line)
         name, data, strays = None, [], []
         for line in unit.splitlines():
             if not line:
@@ -206,11 +214,15 @@ class ServerSentEvents(Framing):
             self.assembler.fail(_error_in(load(lines[6:])))
         elif isinstance(value, dict) and value.get("error"):
             self.assembler.fail(value["error"])
+        elif lines.lstrip().startswith(b"{"):  # google-genai would yield it as a chunk.
+            raise MalformedOutput("the event stream holds JSON outside its events")
         else:
             self.assembler.out.data("lines", decode_utf8(lines))
 
     def decode_last(self, tail: bytes) -> Decoded:
         """The last event may lack its blank line, provided that it is whole."""
+        if not tail:
+            return None, NOTHING
         if not tail.endswith((b"\n", b"\r")) and tail.strip():
             field, _, value = tail.splitlines()[-1].partition(b":")
             if not self.assembler.recognised and field not in (b"data", b"event", b""):

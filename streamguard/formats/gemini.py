@@ -18,6 +18,8 @@ from .reading import RequestInfo
 from .text import Text
 from .transcript import Call, Transcript
 
+_SERVER_STEPS = frozenset({"executableCode", "codeExecutionResult", "toolCall", "toolResponse"})
+_CONTENT_KINDS = _SERVER_STEPS | {"functionCall", "inlineData"}
 _BODY = Fields(
     "response",
     "responseId modelVersion createTime",
@@ -35,7 +37,7 @@ _CONTENT = Fields("content", "role")
 _PART = Fields(
     "part",
     "thought",
-    server_tools="executableCode codeExecutionResult toolCall toolResponse",
+    server_tools=" ".join(_SERVER_STEPS),
     files="fileData",
 )
 _CALL = Fields("part.functionCall", "id willContinue")
@@ -108,18 +110,23 @@ class GeminiAssembler(Assembler):
 
     def _candidate(self, index: int, candidate: Json) -> None:
         out = self.out
-        out.choices[index] = None
+        if index not in out.choices:
+            out.add_choice(index)
         content = take(candidate, "content", dict) or {}
-        for part in take_objects(content, "parts"):
+        parts, reason = take_objects(content, "parts"), candidate.get("finishReason")
+        early = reason in ("STOP", 1) and _awaits_an_answer(parts)
+        for part in parts:
             self._part(index, part)
         out.rest(content, _CONTENT, index)
-        if candidate.get("finishReason") not in (None, "", 0, "FINISH_REASON_UNSPECIFIED"):
+        if not early and reason not in (None, "", 0, "FINISH_REASON_UNSPECIFIED"):
             out.unrepeatable = True
             self._finished.add(index)
+        out.opaque("continuation_token", take(candidate, "continuationToken", str))
         for support in objects(dig(candidate, "groundingMetadata", "groundingSupports")):
             if isinstance(segment := support.get("segment"), dict):
                 out.excerpt("citations", take(segment, "text", str))
         if logprobs := take(candidate, "logprobsResult", dict):
+            out.unrepeatable = True
             out.echo(logprobs)
             self._logprobs.read(logprobs, "chosenCandidates", index)
             for step in take_objects(logprobs, "topCandidates"):
@@ -130,13 +137,15 @@ class GeminiAssembler(Assembler):
 
     def _part(self, index: int, part: Json) -> None:
         out = self.out
-        if text := take(part, "text", str):
-            # With code execution a STOP comes before the answer, which needs its own.
-            self._finished.discard(index)
+        text = take(part, "text", str)
+        if text or not _CONTENT_KINDS.isdisjoint(part):
+            self._finished.discard(index)  # What follows a STOP needs its own.
+        if text:
             out.add(out.part(index, "reasoning" if part.get("thought") else "text"), text)
         if not part:
             return
-        out.sign(take(part, "thoughtSignature", str))
+        signed = [out.part(index, "reasoning")] if part.get("thought") else []
+        out.sign(take(part, "thoughtSignature", str), *signed)
         if (function := take(part, "functionCall", dict)) is not None:
             self._function(index, function)
         if inline := take(part, "inlineData", dict):
@@ -145,7 +154,7 @@ class GeminiAssembler(Assembler):
             out.binary(kind, take(inline, "data", str), index if is_audio else None)
             out.rest(inline, _INLINE, index)
         if transcription := take(part, "audioTranscription", dict):
-            out.locked.add("text")
+            out.spoken = True
             out.add(out.repeat(index, "text", None), take(transcription, "text", str))
             out.rest(transcription, _TRANSCRIPTION, index)
         out.rest(part, _PART, index)
@@ -196,6 +205,14 @@ class GeminiAssembler(Assembler):
                 if not _place(root, path, leaf):
                     self.out.data("tool_arguments", [path, leaf])
             call.values.append(root)
+
+
+def _awaits_an_answer(parts: list[Json]) -> bool:
+    """Whether parts end in a step that the provider runs. A STOP there ends only that step."""
+    said = [part for part in parts if part.get("text") or not _CONTENT_KINDS.isdisjoint(part)]
+    if not said or any("functionCall" in part for part in said):
+        return False
+    return not _SERVER_STEPS.isdisjoint(said[-1])
 
 
 def _place(root: Json, path: str, value: Any) -> bool:

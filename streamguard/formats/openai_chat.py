@@ -7,11 +7,11 @@ from ..core import jsonio
 from ..core.event import Channel, ToolCall
 from ..core.usage import Usage
 from .assembler import Assembler, tokens
-from .chat_calls import ChatCalls
+from .chat_calls import ChatCalls, take_thought_signature
 from .extras import Fields
 from .format import Format, hosted_tool
 from .logprobs import Logprobs
-from .parsing import Json, count, objects, string, take, take_objects
+from .parsing import Json, count, dig, objects, string, take, take_objects
 from .reading import RequestInfo
 from .text import Text
 from .transcript import Transcript
@@ -28,12 +28,13 @@ _BODY = Fields(
 _GROQ = Fields("x_groq", "id seed", usage="usage usage_breakdown")
 _CHOICE = Fields(
     "choice",
-    "index finish_reason native_finish_reason",
+    "index finish_reason native_finish_reason seed",
+    usage="usage",
     filters="content_filter_results content_filter_result content_filter_offsets",
 )
 _MESSAGE = Fields(
     "message",
-    "role channel",
+    "role channel token_id",
     citations="annotations",
     server_tools="executed_tools",
     images="images",
@@ -42,7 +43,7 @@ _PART = Fields("message.content", "closed", images="image_url")
 _DETAIL = Fields("message.reasoning_details", "type id index format provider")
 _AUDIO = Fields("message.audio", "id expires_at")
 _LOGPROBS = Fields("logprobs")
-_TOTALS = ("prompt_tokens", "completion_tokens", "total_tokens")
+_PARTS = ("prompt_tokens", "completion_tokens")
 
 
 class ChatAssembler(Assembler):
@@ -53,10 +54,15 @@ class ChatAssembler(Assembler):
 
     def __init__(self, out: Transcript) -> None:
         super().__init__(out)
-        self._ended = self._counted = False
+        self._ended = self._counted = self._plain = False
         self._finished_choices: set[int] = set()
+        self._recurrences = 0
+        """How often an index has come again, once there are several."""
+        self._without_deltas: set[int] = set()
         self._calls = ChatCalls(out)
         self._reasoning_field: dict[int, str] = {}
+        self._details: dict[int, set[Text]] = {}
+        """Each choice's reasoning details since its last signature."""
         self._logprobs = Logprobs(out)
 
     @staticmethod
@@ -64,7 +70,7 @@ class ChatAssembler(Assembler):
         return isinstance(payload.get("choices"), list)
 
     def document(self, payload: Json) -> None:
-        self._ended = True
+        self._ended = self._plain = True
         if payload.get("object") == "list" and isinstance(payload.get("data"), list):
             self.recognised = True
             for completion in take_objects(payload, "data"):
@@ -77,12 +83,18 @@ class ChatAssembler(Assembler):
     def event(self, name: str | None, payload: Json) -> None:
         if name:
             self.out.note("events", name)
-        if payload.get("usage") and payload.get("choices") == []:
+        if payload.get("usage") and not payload.get("choices"):
             self.usage_only = self._counted = True
         self._body(payload, None)
 
     def done(self) -> None:
         self._ended = True
+
+    def close(self) -> None:
+        # Some servers count chunks in `index`, and their clients join them all.
+        counted_chunks = self._recurrences < 2 and len(self._finished_choices) < 2
+        if counted_chunks and len(self.out.choices) > 2 and not self._plain:
+            self.out.merge_choices()
 
     def missing(self) -> str | None:
         choices = self.out.choices.keys()
@@ -105,7 +117,9 @@ class ChatAssembler(Assembler):
         usage = tokens(
             prompt,
             completion,
-            count(details, "cached_tokens") or count(counts, "prompt_cache_hit_tokens"),
+            count(details, "cached_tokens")
+            or count(counts, "prompt_cache_hit_tokens")
+            or count(counts, "cached_tokens"),
             count(details, "cache_write_tokens"),
             count(counts, "completion_tokens_details", "reasoning_tokens"),
         )
@@ -116,11 +130,10 @@ class ChatAssembler(Assembler):
         out = self.out
         self.recognised = self.recognised or self.recognises(body)
         self.identify(body.get("model"), body.get("id"))
-        self._note_counts(body.get("usage"))
         if body.get("error") or body.get("object") == "error":
             self.fail(body.pop("error", body))
         if "x_groq" in body and (groq := take(body, "x_groq", dict)):
-            self._note_counts(None if body.get("usage") else groq.get("usage"))
+            self._note_counts(groq.get("usage"))
             if groq.get("error"):
                 self.fail(groq["error"])
             out.rest(groq, _GROQ)
@@ -129,60 +142,89 @@ class ChatAssembler(Assembler):
             if first_choice is not None:
                 index = first_choice + position
             self._choice(index if isinstance(index, int) else position, choice)
+        if counts := body.get("usage"):
+            self._note_counts(counts)
         out.rest(body, _BODY)
 
     def _note_counts(self, counts: Any) -> None:
-        if counts and any(count(counts, key) for key in _TOTALS):
+        if count(counts, "total_tokens") or any(count(counts, key) for key in _PARTS):
             self.out.unrepeatable |= self._counted
             self.counts = counts
 
     def _choice(self, index: int, choice: Json) -> None:
         out = self.out
-        out.choices[index] = None
+        if len(out.choices) > 1 and self._recurrences < 2:
+            out.unrepeatable = True
+            self._recurrences += index in out.choices
+        if index not in out.choices:
+            out.add_choice(index, may_merge=bool(dig(choice, "delta", "content")))
         if reason := choice.get("finish_reason"):
             self._finished_choices.add(index)
         if reason == "error" or choice.get("error"):
             self.fail(choice.get("error"))
-        if delta := take(choice, "delta", dict):
-            self._message(index, delta, False)
+        delta = take(choice, "delta", dict)
         if "message" in choice and (message := take(choice, "message", dict)):
-            out.unrepeatable = True
-            self._message(index, message, True)
+            self._whole_message(index, message, delta, bool(reason))
+        if delta:
+            self._message(index, delta, False)
+        if "text" in choice:  # Together repeats the delta here.
+            out.add(out.repeat(index, "text", "choice"), take(choice, "text", str))
+        if "usage" in choice:  # Moonshot reports it here.
+            self._note_counts(None if self._counted else choice["usage"])
         if choice.get("logprobs") and (logprobs := take(choice, "logprobs", dict)):
             out.echo(logprobs)
             for field in ("content", "reasoning_content", "refusal"):
                 if field in logprobs:
                     self._logprobs.read(logprobs, field, (index, field))
             out.rest(logprobs, _LOGPROBS, index)
-        out.echo(choice.get("token_ids"))
+        if out.trace:
+            out.echo(choice.get("token_ids"))
+            out.unrepeatable |= "token_id" in (delta or ())
         out.rest(choice, _CHOICE, index)
+
+    def _whole_message(self, index: int, message: Json, delta: Json | None, last: bool) -> None:
+        """In a stream, `message` is all the text so far, or else the same as a delta."""
+        out = self.out
+        out.unrepeatable = True
+        content = string(message, "content")
+        if content and delta and content == delta.get("content"):
+            out.add(out.repeat(index, "text", "message"), message.pop("content"))
+        elif delta is None and not self._plain and (index in self._without_deltas or not last):
+            self._without_deltas.add(index)
+            out.unknown("message", content, index)
+        self._message(index, message, True)
 
     def _message(self, index: int, message: Json, whole: bool) -> None:
         out = self.out
         if content := take(message, "content", str):
-            self.out.write(out.part(index, "text"), content, whole)
-        if sum(map(bool, message.values())) > bool(message.get("role")):
+            out.write(out.part(index, "text"), content, whole)
+        if message.get("role") == "assistant":
+            del message["role"]
+        if any(message.values()):
             self._beyond_text(index, message, whole)
-        out.rest(message, _MESSAGE, index)
+        if message:
+            out.rest(message, _MESSAGE, index)
 
     def _beyond_text(self, index: int, message: Json, whole: bool) -> None:
         out = self.out
         if refusal := take(message, "refusal", str):
-            self.out.write(out.part(index, "refusal"), refusal, whole)
-        for field in ("reasoning_content", "reasoning"):
+            out.write(out.part(index, "refusal"), refusal, whole)
+        for field in ("reasoning_content", "reasoning", "reasoning_text"):
             if reasoning := take(message, field, str):
-                self.out.write(self._reasoning(index, field), reasoning, whole)
+                out.write(self._reasoning(index, field), reasoning, whole)
         for part in take_objects(message, "content"):
             self._part(index, part, "text")
-        for position, detail in enumerate(take_objects(message, "reasoning_details")):
-            self._detail(index, detail, position if whole else None)
+        for field in ("reasoning_details", "thinking_blocks"):
+            for position, detail in enumerate(take_objects(message, field)):
+                self._detail(index, detail, field, position if whole else None)
+        take_thought_signature(out, message)
         for position, call in enumerate(take_objects(message, "tool_calls")):
             self._calls.read(index, call, position if whole else None)
         if function := take(message, "function_call", dict):
             self._calls.read_function_call(index, function, whole)
         if audio := take(message, "audio", dict):
-            out.locked.add("text")
-            self.out.write(out.repeat(index, "text", None), take(audio, "transcript", str), whole)
+            out.spoken = True
+            out.write(out.repeat(index, "text", None), take(audio, "transcript", str), whole)
             out.binary("audio", take(audio, "data", str), index)
             out.rest(audio, _AUDIO, index)
 
@@ -201,18 +243,22 @@ class ChatAssembler(Assembler):
         if channel == "text":
             for inner in take_objects(part, "thinking"):
                 self._part(index, inner, "reasoning")
-        self.out.sign(take(part, "signature", str))
+        out.sign(take(part, "signature", str), out.part(index, "reasoning"))
         out.rest(part, _PART, index)
 
-    def _detail(self, index: int, detail: Json, position: int | None) -> None:
-        key = count(detail, "index") if position is None else ("whole", position)
-        for field in ("text", "summary"):
+    def _detail(self, index: int, detail: Json, source: str, position: int | None) -> None:
+        out = self.out
+        key = source, count(detail, "index") if position is None else ("whole", position)
+        texts = self._details.setdefault(index, set())
+        for field in ("text", "summary", "thinking"):
             if value := take(detail, field, str):
-                text = self.out.repeat(index, "reasoning", (key, field))
-                self.out.write(text, value, position is not None)
-        self.out.sign(take(detail, "signature", str))
-        self.out.sign(take(detail, "data", str), "encrypted_reasoning")
-        self.out.rest(detail, _DETAIL, index)
+                texts.add(text := out.repeat(index, "reasoning", (key, field)))
+                out.write(text, value, position is not None)
+        if signature := take(detail, "signature", str):
+            out.sign(signature, out.part(index, "reasoning"), *texts)
+            texts.clear()
+        out.opaque("encrypted_reasoning", take(detail, "data", str))
+        out.rest(detail, _DETAIL, index)
 
 
 class OpenAIChat(Format):

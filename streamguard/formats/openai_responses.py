@@ -37,6 +37,7 @@ _EVENT = Fields(
 _PARTS: dict[str, tuple[Channel, str]] = {
     "output_text": ("text", "content"),
     "refusal": ("refusal", "content"),
+    "reasoning": ("reasoning", "content"),
     "reasoning_text": ("reasoning", "content"),
     "reasoning_summary_text": ("reasoning", "summary"),
 }
@@ -55,7 +56,8 @@ _SERVER_ITEMS = {
     *("mcp_call", "mcp_list_tools"),
 }
 _STAGES = {"in_progress", "searching", "interpreting", "generating", "completed", "failed"}
-_LIFECYCLE = {"created", "queued", "in_progress", "completed", "incomplete", "failed", "cancelled"}
+_RUNNING = ("created", "queued", "in_progress")
+_LIFECYCLE = {*_RUNNING, "completed", "done", "incomplete", "failed", "cancelled"}
 
 
 class ResponsesAssembler(Assembler):
@@ -103,6 +105,10 @@ class ResponsesAssembler(Assembler):
                 self.fail(payload.get("error"))
             self.finished = payload.get("status") not in ("queued", "in_progress")
             self._response(payload, "done")
+        elif payload.get("object") == "conversation":
+            self.recognised = True
+            payload.pop("metadata", None)
+            self.out.rest(payload, _RESPONSE)
         elif _is_item(payload):
             self.recognised = True
             self._items.read_list([payload])
@@ -144,7 +150,7 @@ class ResponsesAssembler(Assembler):
 
     def _lifecycle(self, step: str, event: Json) -> bool:
         response = take(event, "response", dict) or {}
-        self._ended = step not in ("created", "queued", "in_progress")
+        self._ended = step not in _RUNNING
         if step in ("failed", "cancelled") or response.get("status") == "failed":
             self.fail(response.get("error"))
         self._response(response, "done" if self._ended else "added")
@@ -155,10 +161,8 @@ class ResponsesAssembler(Assembler):
             self._items.read(self._items.of(event), take(event, "item", dict) or {}, stage)
         elif subject in ("content_part", "reasoning_summary_part"):
             field = "content" if subject == "content_part" else "summary"
-            key = (field, count(event, f"{field}_index"))
-            self._items.read_part(
-                self._items.of(event), key, take(event, "part", dict) or {}, stage
-            )
+            item, part = self._items.of(event), take(event, "part", dict) or {}
+            self._items.read_part(item, item.part_key(field, event, stage == "added"), part, stage)
         elif text := self._text(subject, event):
             for field in ("text", "refusal", "arguments", "input", *_ASIDES.values()):
                 write(text, take(event, field, str), stage)
@@ -173,15 +177,15 @@ class ResponsesAssembler(Assembler):
         """The string that a delta extends, or that a `done` event repeats."""
         if subject in _PARTS:
             channel, field = _PARTS[subject]
-            key = self._items.of(event), (field, count(event, f"{field}_index"))
-            return self.out.part(0, channel, key)
+            item = self._items.of(event)
+            return self.out.part(0, channel, (item, item.part_key(field, event)))
         if subject in _CALL_DELTAS:
             return self._items.call(self._items.of(event), _CALL_DELTAS[subject]).text
         if subject in _ASIDES:
             place = self._items.of(event), _ASIDES[subject], count(event, "command_index")
             return self.out.aside("server_tools", place)
         if subject == "audio.transcript":
-            self.out.locked.add("text")
+            self.out.spoken = True
             return self.out.repeat(0, "text", None)
         return None
 

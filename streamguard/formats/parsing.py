@@ -14,6 +14,7 @@ Json = dict[str, Any]
 NOT_JSON: Any = object()
 MAX_DEPTH = 64
 
+_ORJSON_DEPTH = 255
 _ZEROED_DIGITS = bytes.maketrans(b"123456789", b"0" * 9)
 _ESCAPE = ord("\\")
 _NUMBERS = (int, float)
@@ -113,7 +114,11 @@ def parse_arguments(text: str) -> Any:
 def shallow(value: Any) -> Any:
     """`value`, or the list of its leaves if it nests too deeply to be serialised again."""
     level = [value] if type(value) in (dict, list) else []
-    for _ in range(MAX_DEPTH):
+    for depth in range(MAX_DEPTH):
+        # orjson finds the depth of a wide value far faster, by refusing what is too deep.
+        wide = sum(map(len, level)) > 256
+        if wide and _serialises(level, within=_ORJSON_DEPTH - MAX_DEPTH + depth - 1):
+            return value
         level = [
             member
             for item in level
@@ -123,6 +128,15 @@ def shallow(value: Any) -> Any:
         if not level:
             return value
     return list(jsonio.leaves(value))
+
+
+def _serialises(value: Any, within: int) -> bool:
+    for _ in range(within):
+        value = [value]
+    try:
+        return bool(orjson.dumps(value))
+    except TypeError:
+        return False
 
 
 def unescape(text: str) -> str:

@@ -20,6 +20,8 @@ Framings = Mapping[bytes, type[Framing]]
 
 _SHORT_TAIL = 512
 _RUN_WINDOW = 1 << 16
+_EMPTY_EVENTS = 100_000
+"""These add nothing to the content, so no other limit would end a flood of them soon."""
 
 
 def sniff(body: bytes, framings: Framings) -> type[Framing] | None:
@@ -45,7 +47,7 @@ class ResponseReader:
         self._framings = framings
         self._shortcut: Shortcut | None = None
         self._waiting: list[bytes] = []
-        self._waiting_size = self._retry_at = 0
+        self._waiting_size = self._retry_at = self._empty_events = 0
         self._offset = 0
         """Where the waiting bytes begin in the body."""
         self._usage_chunk: tuple[int, int] | None = None
@@ -137,7 +139,7 @@ class ResponseReader:
             if end < 0:
                 return position
             unit = buffer[position:end]
-            out.unrepeatable = False
+            out.unrepeatable, out.scorer = False, None
             name, payload = framing.decode(unit)
             self._deliver(name, payload, position, end)
             if shortcut is None:
@@ -145,7 +147,7 @@ class ResponseReader:
             elif out.unrepeatable or not (out.appended or payload is NOTHING):
                 shortcut.forget()
             elif out.appended:
-                shortcut.learn(unit, out.appended)
+                shortcut.learn(unit, out.appended, out.scorer)
             out.appended.clear()
             position = end
 
@@ -153,10 +155,12 @@ class ResponseReader:
         if self._closed:
             return
         self._closed = True
-        self._drain()
+        if self._waiting_size and (self.framing is None or self.framing.streamed):
+            self._drain()
         if self.framing is None:
             raise IncompleteOutput("the response is empty")
-        tail = self._waiting.pop()
+        tail = b"".join(self._waiting)
+        self._waiting.clear()
         self._deliver(*self.framing.decode_last(tail), 0, len(tail))
 
     def _deliver(self, name: str | None, payload: Any, start: int, end: int) -> None:
@@ -166,6 +170,9 @@ class ResponseReader:
                 out.note("events", name)
             if payload is not NOTHING:
                 out.unknown("events", payload, name)
+            self._empty_events += 1
+            if self._empty_events > _EMPTY_EVENTS:
+                raise MalformedOutput(f"the response holds over {_EMPTY_EVENTS:,} empty events")
             return
         span = self._offset + start, self._offset + end
         if out.trace:
@@ -181,13 +188,18 @@ class ResponseReader:
 class ErrorReader:
     """Reads the body of a failed request, whatever it is. It can quote a model's output."""
 
-    content_bytes = 0
-
     def __init__(self) -> None:
         self._body: list[bytes] = []
+        self._size = 0
+
+    @property
+    def content_bytes(self) -> int:
+        """A guess that is low for any real error, so that one of megabytes is refused unread."""
+        return self._size // 8
 
     def feed(self, data: bytes) -> None:
         self._body.append(data)
+        self._size += len(data)
 
     def finish(self) -> Reading:
         body = b"".join(self._body).removeprefix(BOM)

@@ -26,19 +26,22 @@ _Changes = dict[tuple[Channel, str], list[_Change]]
 _JSON_LEAF = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"|-?\d[\d.eE+-]*', re.DOTALL)
 
 
-def redact(format: Format, body: bytes, content_type: str, edits: Edits) -> bytes:
+def redact(
+    format: Format, body: bytes, content_type: str, edits: Edits, *, status: int = 200
+) -> bytes:
     """Replace spans of the `(channel, text)` pairs that `body` gave, or raise `CannotRedact`."""
     changes = {key: _merged(key[1], spans) for key, spans in edits.items()}
     changes = {key: spans for key, spans in changes.items() if _apply(key[1], spans) != key[1]}
     if not changes:
         return body
     try:
-        result = _rewrite(format, body, changes)
-        remaining = changes.keys() & _strings(format.reader(200, content_type), result)
-    except (IncompleteOutput, RecursionError):
+        succeeded = 200 <= status < 300
+        result = _rewrite(format, body, changes) if succeeded else _rewrite_error(body, changes)
+        remaining = changes.keys() & _strings(format.reader(status, content_type), result)
+    except (IncompleteOutput, RecursionError, UnicodeError):
         remaining = None
     if remaining is None:
-        raise CannotRedact("the response is an error, or too irregular to be rewritten")
+        raise CannotRedact("the response is too irregular to be rewritten")
     if remaining:
         in_name = any(channel == "tool_name" for channel, _ in remaining)
         where = "a tool's name" if in_name else "a field that we do not know"
@@ -60,20 +63,29 @@ def _rewrite(format: Format, body: bytes, changes: _Changes) -> bytes:
     for channel, text in changes:
         if (channel, text) not in shown:
             raise CannotRedact("a match lies in a string that this response does not hold")
-        if channel in transcript.locked:
-            what = "signed reasoning" if channel == "reasoning" else "the transcript of audio"
-            raise CannotRedact(f"a match lies in {what}, which cannot be rewritten safely")
+        if channel == "text" and transcript.spoken:
+            raise CannotRedact("a match lies in the transcript of audio, which cannot be rewritten")
     for channel, text, offset, pieces in trace.strings:
         if spans := changes.get((channel, text)):
             _spread(pieces, [(start - offset, end - offset, new) for start, end, new in spans])
     for channel, pieces in trace.json_texts:
         _spread(pieces, _json_changes(mend("".join(pieces)), channel, changes))
+    signed = (piece for text in transcript.signed for run in text.runs() for piece in run)
+    if any(isinstance(piece, Piece) and piece.replacement is not None for piece in signed):
+        raise CannotRedact("a match lies in signed reasoning, which cannot be rewritten safely")
     parts: list[bytes] = []
     position = 0
     for start, end, unit in sorted(_changed_units(reader.framing, body, trace, changes)):
         parts += body[position:start], unit
         position = end
     return b"".join([*parts, body[position:]])
+
+
+def _rewrite_error(body: bytes, changes: _Changes) -> bytes:
+    """An error's body is JSON, whose leaves were shown, or a page, which was shown whole."""
+    text = body.decode("utf-8-sig")
+    spans = _json_changes(text, "other", changes) or changes.get(("other", text), [])
+    return _apply(text, spans).encode()
 
 
 def _changed_units(
@@ -171,6 +183,7 @@ class _Rebuilder:
             return {
                 self.rebuild(key, channel): self.rebuild(member, channel)
                 for key, member in value.items()
+                if channel or key != "token_id"
             }
         if isinstance(value, Piece) and value.replacement is not None:
             return value.replacement

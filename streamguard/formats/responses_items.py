@@ -1,13 +1,13 @@
 """The output items of OpenAI Responses, each merged from all the copies of it."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from ..core import jsonio
 from .extras import Fields
 from .logprobs import Logprobs
-from .parsing import Json, string, take, take_objects
+from .parsing import Json, count, string, take, take_objects
 from .text import Text
 from .transcript import Call, Transcript
 
@@ -43,6 +43,20 @@ class Item:
     call: Call | None = None
     draft: Any = None
     """A built-in call's arguments as they were announced."""
+    positions: dict[int, int] = field(default_factory=dict)
+    """Where each `content_index` lies in the item. vLLM counts deltas and items in it too."""
+    parts: int = 0
+    announces: bool = False
+
+    def part_key(self, holder: str, event: Json, announced: bool = False) -> tuple[str, int]:
+        index = count(event, f"{holder}_index")
+        if holder != "content":
+            return holder, index
+        self.announces |= announced
+        if index not in self.positions:
+            self.parts += announced or not self.announces
+            self.positions[index] = self.parts - 1
+        return holder, self.positions[index]
 
 
 class Items:
@@ -115,12 +129,17 @@ class Items:
         item.kind = item.kind or kind
         if kind in _TEXT_CALLS or kind in _BUILT_IN_CALLS:
             self._call_item(item, kind, entry, stage)
+        elif kind.endswith("_call") and entry.get("execution") == "client":
+            self._new_client_call(item, kind, entry, stage)
         elif kind not in ("message", "reasoning"):
             self._server_item(item, kind, entry, stage)
-        for field in ("content", "summary"):
-            for position, part in enumerate(take_objects(entry, field)):
-                self.read_part(item, (field, position), part, stage)
-        out.sign(take(entry, "encrypted_content", str), "encrypted_content")
+        for name in ("content", "summary"):
+            for position, part in enumerate(take_objects(entry, name)):
+                self.read_part(item, (name, position), part, stage)
+        out.opaque("encrypted_content", take(entry, "encrypted_content", str))
+        if kind == "reasoning" and (signature := take(entry, "signature", str)):
+            keys = ((item, (name, 0)) for name in ("content", "summary"))
+            out.sign(signature, *(out.part(0, "reasoning", key) for key in keys))
         out.rest(entry, _ITEM, item)
 
     def _call_item(self, item: Item, kind: str, entry: Json, stage: Stage) -> None:
@@ -130,14 +149,20 @@ class Items:
             kind == "tool_search_call" and entry.get("execution") == "server"
         )
         call.name(take(entry, "name", str) if kind in _TEXT_CALLS else kind)
-        for field in _BUILT_IN_CALLS.get(kind) or (_TEXT_CALLS[kind],):
-            value = entry.pop(field, None)
+        for name in _BUILT_IN_CALLS.get(kind) or (_TEXT_CALLS[kind],):
+            value = entry.pop(name, None)
             if isinstance(value, str):
                 write(call.text, "" if (stage, value) == ("added", "{}") else value, stage)
-            elif value is not None and stage == "added" and item.draft is None:
-                item.draft = value
             elif value is not None:
-                call.values.append(value)
+                _take_arguments(item, call, value, stage)
+
+    def _new_client_call(self, item: Item, kind: str, entry: Json, stage: Stage) -> None:
+        """A kind of call that we do not know has its own fields as its arguments."""
+        call = self.call(item, kind)
+        call.id = call.id or string(entry, "call_id")
+        call.name(kind)
+        fields = [key for key in entry if key not in _ITEM.protocol]
+        _take_arguments(item, call, {key: entry.pop(key) for key in fields}, stage)
 
     def _server_item(self, item: Item, kind: str, entry: Json, stage: Stage) -> None:
         self.out.note("server_tools", kind)
@@ -167,6 +192,13 @@ def write(text: Text, value: str | None, stage: Stage) -> None:
         text.opening = value
     else:
         text.copy(value)
+
+
+def _take_arguments(item: Item, call: Call, value: Any, stage: Stage) -> None:
+    if stage == "added" and item.draft is None:
+        item.draft = value
+    else:
+        call.values.append(value)
 
 
 def _is_call(entry: Json) -> bool:

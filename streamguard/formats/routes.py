@@ -23,6 +23,9 @@ class Route:
 
 
 _ID = "[^/]+"
+_NAME = "[^/:]+"
+"""An id with no `:action` after it."""
+_STORES = "(vector_stores|containers|skills|fileSearchStores|cachedContents)"
 
 # A format, the paths that generate, and the paths that fetch earlier output. Paths are suffixes.
 _GOVERNED: list[tuple[Format, list[str], list[str]]] = [
@@ -37,8 +40,9 @@ _GOVERNED: list[tuple[Format, list[str], list[str]]] = [
         [
             f"GET /responses/{_ID}(/input_items)?",
             f"POST /responses/{_ID}/cancel",
-            f"GET /conversations/{_ID}/items(/{_ID})?",
-            f"POST /conversations/{_ID}/items",
+            f"GET /conversations/{_ID}(/items(/{_ID})?)?",
+            # Mistral generates on some of these, so they are read, and its output is refused.
+            f"POST /conversations(/{_ID}(/items)?)?",
         ],
     ),
     (
@@ -55,10 +59,10 @@ _GOVERNED: list[tuple[Format, list[str], list[str]]] = [
 ]
 
 _PASSING = [
-    # Model lists
-    f"GET /models(/{_ID}){{0,2}}",
+    # Models
+    f"GET /models(/{_ID}){{0,2}}(?<!/operations)(?<!/operations/)",
     "GET /api/(tags|ps|version)",
-    "POST /api/(show|pull)",
+    f"POST /api/(show|pull|push|copy|create|blobs/{_ID})",
     # Embeddings and moderation scores
     "POST /(embeddings|moderations|api/embed)",
     f"POST /{_ID}:(embedContent|batchEmbedContents)",
@@ -67,11 +71,16 @@ _PASSING = [
     "POST /(v1/messages/count_tokens|responses/input_tokens|model/.+/count-tokens)",
     f"POST /({_ID}:(countTokens|computeTokens)|models/count-tokens:rawPredict)",
     # Uploads, and what is known of a file apart from its content
-    f"POST /(files|uploads(/{_ID}/(parts|complete|cancel))?)",
-    "GET /files(/[^/:]+)?",
-    # Empty conversations, and deletions
-    "POST /conversations",
-    f"DELETE /(files|responses|chat/completions|conversations)/{_ID}",
+    f"POST /(files(:register)?|uploads(/{_ID}/(parts|complete|cancel))?)",
+    f"GET /files(/{_NAME})?",
+    # Stores of uploaded material
+    f"GET|POST /{_STORES}(/{_NAME})?",
+    f"GET|POST /vector_stores/{_ID}/file_batches(/{_ID}(/cancel)?)?",
+    f"POST /fileSearchStores/{_ID}:(uploadToFileSearchStore|importFile)",
+    f"GET /fileSearchStores/{_ID}/(documents|(upload/)?operations)(/{_NAME})?",
+    # Deletions
+    f"DELETE /({_STORES}|files|documents|models|responses|chat/completions|conversations)/{_ID}",
+    f"DELETE /(conversations/{_ID}/items/{_ID}|api/delete)",
 ]
 
 FORMATS: dict[str, Format] = {row[0].name: row[0] for row in _GOVERNED}
@@ -105,7 +114,7 @@ def find_route(method: str, path: str) -> Route | None:
 
 def _match(method: str, path: str) -> Route | None:
     for row, route in _TABLE:
-        verb, _, suffix = row.partition(" ")
-        if verb == method and re.search(f"{suffix}/?$", path):
+        verbs, _, suffix = row.partition(" ")
+        if method in verbs.split("|") and re.search(f"{suffix}/?$", path):
             return route
     return None

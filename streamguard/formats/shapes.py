@@ -1,5 +1,6 @@
 """The shape of a delta: its bytes, with a group for each text and a gap for each filler value."""
 
+import json
 import re
 from collections.abc import Sequence
 from functools import lru_cache
@@ -10,8 +11,15 @@ from .parsing import load
 _STRING = rb'[^"\\]*+(?:\\.[^"\\]*+)*+'
 _MEMBER = re.compile(rb'"(\w+)"(\s*:\s*)("' + _STRING + rb'"|\d+(?![.eE\d]))')
 _SSE_ID = re.compile(rb"((?:event:.*\n)?id: ?)\d+(?=[\r\n])")
-_NUMBER = rb"(?:0|[1-9][0-9]{0,17}+)"
-_GAPS = {"filler": rb'"[!#-\[\]-~]*+"', "number": _NUMBER, "counter": _NUMBER, "padding": rb" *+"}
+_GAPS = {
+    "filler": rb'"[!#-\[\]-~]*+"',
+    "number": rb"(?:0|[1-9][0-9]{0,17}+)",
+    "counter": rb"(?:0|[1-9][0-9]{0,6}+)",
+    "padding": rb" *+",
+    "scores": rb"(?P<scores>\[.*\])",
+}
+_SCORES = re.compile(rb'"(?:content|reasoning_content|refusal|logprobs)"\s*:\s*(?=\[\s*\{)')
+_STAND_IN = b"[null,[]]"
 
 Shape = tuple[bytes | str | int, ...]
 """Literal bytes, names of gaps, and the numbers of texts."""
@@ -57,6 +65,27 @@ def shape_of(
     return tuple(shape)
 
 
+def scored_shape_of(
+    unit: bytes, fragments: Sequence[str], assembler: type[Assembler]
+) -> Shape | None:
+    """The shape of an event that also held one list of log-probabilities."""
+    lists = list(_SCORES.finditer(unit))
+    if len(lists) != 1 or _STAND_IN in unit:
+        return None
+    start = lists[0].end()
+    try:
+        end = json.JSONDecoder(parse_int=str).raw_decode(unit.decode("latin-1"), start)[1]
+    except (ValueError, RecursionError):
+        return None
+    shape: list[bytes | str | int] = []
+    for item in shape_of(unit[:start] + _STAND_IN + unit[end:], fragments, assembler, (0, 0)) or ():
+        if isinstance(item, bytes) and _STAND_IN in item:
+            before, _, item = item.partition(_STAND_IN)
+            shape += before, "scores"
+        shape.append(item)
+    return tuple(shape) if "scores" in shape else None
+
+
 @lru_cache(maxsize=512)
 def pattern_of(shapes: tuple[Shape, ...], margins: Margins) -> re.Pattern[bytes]:
     """A pattern for any of `shapes`. Equal texts share a group, and must stay equal."""
@@ -69,6 +98,7 @@ def pattern_of(shapes: tuple[Shape, ...], margins: Margins) -> re.Pattern[bytes]
                 source += re.escape(item)
             elif isinstance(item, str):
                 source += _GAPS[item]
+                groups += item == "scores"
             elif item in numbers:
                 source += b'"(?:\\%d)"' % numbers[item]
             else:

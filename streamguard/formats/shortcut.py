@@ -3,7 +3,7 @@
 When an event has done nothing but append text, its shape becomes a pattern. Every byte outside
 the text and the filler must match exactly, so an event that holds anything new goes the long way,
 and both ways give the same result. The pattern is learned from the stream itself, and so serves
-any vendor's envelope.
+any vendor's envelope. Lists of log-probabilities are cut out of a run and read together.
 """
 
 import re
@@ -12,9 +12,11 @@ from typing import Any
 
 from .assembler import Assembler
 from .framing import Framing, parse
-from .shapes import Shape, pattern_of, shape_of
+from .parsing import load
+from .shapes import Shape, pattern_of, scored_shape_of, shape_of
 from .text import Text
 from .trace import Piece, Trace
+from .transcript import Scorer
 
 _LONGEST_UNIT = 8192
 _ALTERNATIVES = 4
@@ -39,6 +41,7 @@ class Shortcut:
         self._pattern: Any = None
         self._targets: list[list[Text]] = []
         """The texts that each group of the pattern extends."""
+        self._scorer: Scorer | None = None
         self._has_counters = False
         self._matched = _WORTHWHILE
         self._pause = self._countdown = 0
@@ -52,7 +55,7 @@ class Shortcut:
             del units[-1:]  # The last counts are the ones that stand, so they must be read.
         if not units:
             return start
-        if not self._framing.verify(units):
+        if not (self._framing.verify(units) and self._score(units)):
             self.forget()
             return start
         if trace := self._assembler.out.trace:
@@ -62,13 +65,27 @@ class Shortcut:
         self._matched += len(units)
         return units[-1].end()  # type: ignore[no-any-return]
 
+    def _score(self, units: list[re.Match[bytes]]) -> bool:
+        """Read the run's log-probabilities, unless a gap for them took anything but one list."""
+        if self._scorer is None:
+            return True
+        raw = b"[%b]" % b",".join([unit["scores"] for unit in units])
+        lists = None if b"\r" in raw else load(raw)
+        if type(lists) is not list or len(lists) != len(units) or {*map(type, lists)} != {list}:
+            return False
+        entries = [entry for each in lists for entry in each]
+        if {*map(type, entries)} - {dict}:
+            return False
+        self._scorer(entries)
+        return True
+
     def _extend(self, units: list[re.Match[bytes]]) -> None:
         if len(self._targets) == 1:
             columns: Any = [map(_first_group, units)]
         else:
             columns = zip(*[unit.groups(b"") for unit in units], strict=True)
         for texts, column in zip(self._targets, columns, strict=True):
-            joined = "".join(_decoded(column))
+            joined = "".join(_decoded(column)) if texts else ""
             for text in texts if joined else ():
                 self._assembler.out.extend(text, joined)
 
@@ -81,9 +98,9 @@ class Shortcut:
 
     def forget(self) -> None:
         self._shapes.clear()
-        self._pattern = None
+        self._pattern = self._scorer = None
 
-    def learn(self, unit: bytes, appended: list[tuple[Text, str]]) -> None:
+    def learn(self, unit: bytes, appended: list[tuple[Text, str]], scorer: Scorer | None) -> None:
         """Consider an event that did nothing but append to texts."""
         if self._has_counters and self._pattern and self._pattern.fullmatch(unit):
             return
@@ -99,9 +116,13 @@ class Shortcut:
         if self._assembler.out.trace and len(appended) > 1:
             return
         fragments = [fragment for _, fragment in appended]
-        if found := self._recognise(unit, fragments) or self._discover(unit, fragments):
+        found = None if scorer else self._recognise(unit, fragments)
+        if found := found or self._discover(unit, fragments, scored=bool(scorer)):
             shape, groups = found
             targets = [[text for text, value in appended if value == group] for group in groups]
+            if scorer or self._scorer:
+                self.forget()  # A shape with log-probabilities has no alternatives.
+            self._scorer = scorer
             self._adopt(shape, targets, touched)
 
     def _recognise(self, unit: bytes, fragments: list[str]) -> tuple[Shape, list[str]] | None:
@@ -113,9 +134,14 @@ class Shortcut:
                     return shape, groups
         return None
 
-    def _discover(self, unit: bytes, fragments: list[str]) -> tuple[Shape, list[str]] | None:
-        margins = self._framing.margins
-        shape = shape_of(unit, fragments, type(self._assembler), margins)
+    def _discover(
+        self, unit: bytes, fragments: list[str], scored: bool
+    ) -> tuple[Shape, list[str]] | None:
+        assembler, margins = type(self._assembler), self._framing.margins
+        if scored:
+            shape = scored_shape_of(unit, fragments, assembler)
+        else:
+            shape = shape_of(unit, fragments, assembler, margins)
         if shape is None:
             return None
         if hash(shape) not in _met:
@@ -128,7 +154,10 @@ class Shortcut:
         match = pattern.fullmatch(unit)
         if match is None:
             return None
-        kind = type(self._assembler), type(self._framing)
+        if scored:
+            at = pattern.groupindex["scores"] - 1
+            return shape, _decoded([*match.groups()[:at], b"", *match.groups()[at + 1 :]])
+        kind = assembler, type(self._framing)
         _recent[kind] = [(pattern, shape), *_recent.get(kind, [])[:7]]
         return shape, _decoded(match.groups())
 

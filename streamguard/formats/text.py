@@ -140,7 +140,5 @@ class UnknownField:
         return True
 
     def strings(self) -> list[str]:
-        if not self._varied:
-            return [self._last]
-        last = [self._last] if len(self._last) >= self._SEPARATE else []
+        last = [self._last] if len(self._last) >= self._SEPARATE or not self._varied else []
         return [*self._joined.versions(), *self._separate, *last]

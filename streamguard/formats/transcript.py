@@ -1,15 +1,17 @@
 """Collects what a model wrote, in any format, and builds the `Output`."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
 from ..core import jsonio
 from ..core.errors import MalformedOutput
 from ..core.event import Channel, Output, ToolCall
 from .extras import Extras
-from .parsing import parse_arguments, shallow, unescape
+from .parsing import Json, parse_arguments, shallow, unescape
 from .text import Text, TracedText, mend, offset_in
 from .trace import Trace
+
+Scorer = Callable[[list[Json]], None]
 
 _CHANNELS: tuple[Channel, ...] = ("text", "reasoning", "refusal")
 _NAMES = 8
@@ -41,16 +43,24 @@ class Transcript(Extras):
         super().__init__(trace)
         self.choices: dict[int, None] = {}
         self.calls: list[Call] = []
-        self.locked: set[Channel] = set()
-        """Channels that a signature or a recording vouches for, and that so cannot be rewritten."""
+        self.signed: set[Text] = set()
+        """Reasoning that a signature vouches for, and that so cannot be rewritten."""
+        self.spoken = False
+        """Whether audio says the text too."""
         self.appended: list[tuple[Text, str]] = []
         """What the current event appended."""
+        self.scorer: Scorer | None = None
+        """What read the current event's list of log-probabilities."""
         self._new_text = TracedText if trace else Text
         self._parts: dict[tuple[int, Channel, Hashable], Text] = {}
         self._copies: dict[tuple[int, Channel, Hashable], Text] = {}
         self._asides: dict[tuple[str, Hashable], Text] = {}
         self._counted: dict[Text, bool] = {}
         """The texts that count towards `size`, and whether each is JSON."""
+
+    def add_choice(self, choice: int, may_merge: bool = False) -> None:
+        self.choices[choice] = None
+        self.size += 0 if may_merge else len('"",') * len(_CHANNELS)
 
     def part(self, choice: int, channel: Channel, key: Hashable = None) -> Text:
         """One part of a choice's text, reasoning or refusal. Parts are joined in order."""
@@ -86,13 +96,21 @@ class Transcript(Extras):
         self.calls.append(call)
         if not hosted:
             self._counted[call.text] = True
+            self.size += len('{"id":"","name":""}')
         return call
 
-    def sign(self, blob: str | None, kind: str = "signature", key: Hashable = None) -> None:
-        """Describe a signature over the reasoning, or its encrypted form."""
-        if blob:
-            self.locked.add("reasoning")
-            self.opaque(kind, blob, key)
+    def sign(self, signature: str | None, *texts: Text, key: Hashable = None) -> None:
+        """Describe a signature over `texts`."""
+        if signature:
+            self.signed.update(texts)
+            self.opaque("signature", signature, key)
+
+    def merge_choices(self) -> None:
+        """Make one choice of all, in the order in which they came."""
+        self.choices = {0: None}
+        for texts in self._parts, self._copies:
+            for choice, channel, key in list(texts):
+                texts[0, channel, (choice, key)] = texts.pop((choice, channel, key))
 
     def add(self, text: Text, fragment: str | None) -> None:
         if fragment:

@@ -273,7 +273,8 @@ class _Exchange:
         content_type = self._head.header(b"content-type")
         reader = self._format.reader(self._head.status, content_type)
         try:
-            body = redact(self._format, b"".join(self._blocks), content_type, edits)
+            held = b"".join(self._blocks)
+            body = redact(self._format, held, content_type, edits, status=self._head.status)
             reader.feed(body)
             output = reader.finish().output
         except IncompleteOutput:

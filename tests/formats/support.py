@@ -1,6 +1,7 @@
 """Reads and rebuilds responses without the code under test, so that tests can alter them."""
 
 import json
+import re
 import struct
 import zlib
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from streamguard.core.event import Event
-from streamguard.formats import FORMATS
+from streamguard.formats import FORMATS, redact
 
 FIXTURES = Path(__file__).resolve().parents[2] / "fixtures" / "streams"
 
@@ -140,6 +141,21 @@ def strings(reading):
 
 def sees(reading, marker):
     return any(marker in text for _, text in strings(reading))
+
+
+def edits_for(reading, pattern, skip=()):
+    found = {
+        (channel, text): [match.span() for match in re.finditer(pattern, text)]
+        for channel, text in strings(reading)
+        if channel not in skip
+    }
+    return {key: spans for key, spans in found.items() if spans}
+
+
+def without(name, body, pattern, skip=(), status=200):
+    edits = edits_for(read(name, body, status=status), pattern, skip)
+    assert edits
+    return redact(FORMATS[name], body, "", edits, status=status)
 
 
 def sse(*payloads):

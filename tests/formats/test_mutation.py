@@ -179,7 +179,7 @@ def test_a_cut_stream_is_never_taken_for_a_whole_one(cases):
             if reading := is_released(case, start):
                 # The format's own end has passed: only usage or a later turn can be missing.
                 assert case.format in ("openai-chat", "gemini") or case.events[kept][1] == "[DONE]"
-                assert reading.output.text == whole.text or case.format == "gemini", (case, kept)
+                assert reading.output.text == whole.text, (case, kept)
                 assert re.search(rb'"finish_?[rR]eason":"\w|response.completed', start)
 
 

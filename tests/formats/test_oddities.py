@@ -123,8 +123,9 @@ def test_content_is_counted_before_the_end():
         ('{"n":' + "7" * 5000 + "}", "7" * 5000),
         ('{"a":"\\ud800 lone"}', " lone"),
         ('{"a":' + "[" * 500 + '"de\\u0065p"' + "]" * 500 + "}", "deep"),
+        ('{"a":[' + "0," * 300 + "[" * 252 + '"wide"' + "]" * 253 + "}", "wide"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_arguments_hide_nothing(written, hidden):
     block = '{"type":"tool_use","name":"f","input":' + written + "}"

@@ -2,29 +2,27 @@ import json
 import random
 import re
 
+import openai
 import pytest
 
+from streamguard import Guard
 from streamguard.formats import FORMATS, CannotRedact, redact
-from streamguard.testing import Reply, render
+from streamguard.testing import Reply, ScriptedProvider, render
 from tests.formats.sdks import sdk_reads
-from tests.formats.support import chat, chat_call, chunk, fixture, nodes, read, sees, sse, strings
+from tests.formats.support import (
+    chat,
+    chat_call,
+    chunk,
+    fixture,
+    nodes,
+    read,
+    sees,
+    sse,
+    strings,
+    without,
+)
 
 MARK = "[REDACTED]"
-
-
-def edits_for(reading, pattern, skip=()):
-    found = {
-        (channel, text): [match.span() for match in re.finditer(pattern, text)]
-        for channel, text in strings(reading)
-        if channel not in skip
-    }
-    return {key: spans for key, spans in found.items() if spans}
-
-
-def without(name, body, pattern, skip=()):
-    edits = edits_for(read(name, body), pattern, skip)
-    assert edits
-    return redact(FORMATS[name], body, "", edits)
 
 
 @pytest.mark.parametrize("stem", ["answer-stream", "answer-plain"])
@@ -161,3 +159,35 @@ def test_a_copy_that_differs_is_redacted_too():
     start, _, end = case.body.rpartition(b"The ferry")
     body = without(case.format, start + b"A boat" + end, "Marigold")
     assert len(case.read(body).output.text) == 2 and b"Marigold" not in body
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        b'{"error": {"message": "Write to\\nsecret", "code": 500}}',
+        b'[{"error": {"failed_generation": "{\\"a\\": \\"\\\\n secret\\"}"}}]',
+        b"<p>Write to &quot;secret&quot;</p>",
+    ],
+)
+def test_an_error_body_is_rewritten_in_place(body):
+    result = without("openai-chat", body, "secret", status=500)
+    assert result == body.replace(b"secret", MARK.encode())
+
+
+@pytest.mark.parametrize("body", [b"<p>s&#101;cret</p>", b"\xff secret", b'"s\\\\u0065cret"'])
+def test_a_match_that_an_error_spells_otherwise_is_refused(body):
+    with pytest.raises(CannotRedact) as caught:
+        without("openai-chat", body, "secret", status=500)
+    assert caught.value.__context__ is None
+
+
+def test_a_redacted_error_stays_the_providers_error(tmp_path):
+    policy = tmp_path / "streamguard.toml"
+    policy.write_text('[[rule]]\nid = "mail"\ndetect = ["email"]\naction = "redact"\n')
+    guard = Guard.from_file(policy)
+    with ScriptedProvider(Reply.error(500, "Contact help@harbour-ferries.com"), "hi") as provider:
+        client = guard.wrap(openai.OpenAI(base_url=provider.url, api_key="test", max_retries=0))
+        with client, guard.run("task"):
+            with pytest.raises(openai.InternalServerError, match=r"Contact \[REDACTED\]"):
+                client.chat.completions.create(model="m", messages=[])
+            assert client.chat.completions.create(model="m", messages=[]).choices
