@@ -45,6 +45,8 @@ HOSTILE = {
     "key prefixes": "sk-aaaaaaaaaaaaaaaaaaaaaaaa ",
     "key headers": "-----BEGIN PRIVATE" + " KEY-----",
     "URLs": "://a:b@c",
+    "connection strings": "host=a;pwd=",
+    "named values": 'api_key="aaaaaaaaaaaaaaaaaaaaaaaaaa!',
     "country codes": "DE12 ",
     "plus signs": "+1 234 5678 ",
     "backslashes": "\\",

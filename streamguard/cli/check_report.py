@@ -8,6 +8,7 @@ from typing import Any
 from ..core.decision import Finding
 from ..core.usage import NO_USAGE, Usage, format_usd
 from .dry_run import Result
+from .terminal import count
 
 _FINDINGS_SHOWN = 20
 
@@ -20,9 +21,9 @@ def describe(result: Result) -> Iterator[str]:
     for finding, call in result.findings[:_FINDINGS_SHOWN]:
         yield f"  rule {finding.rule} ({finding.action}): {_place(finding, call)}"
     if (hidden := len(result.findings) - _FINDINGS_SHOWN) > 0:
-        yield f"  and {_count(hidden, 'more finding')}, which --json lists"
+        yield f"  and {count(hidden, 'more finding')}, which --json lists"
     if result.declared_tool_calls:
-        calls = _count(result.declared_tool_calls, "declared tool call")
+        calls = count(result.declared_tool_calls, "declared tool call")
         yield f"  {calls}: some tool rules are decided only when the tool runs"
     if result.usage:
         yield f"  usage: {_usage(result.usage)}"
@@ -30,12 +31,12 @@ def describe(result: Result) -> Iterator[str]:
 
 def summarise(results: Sequence[Result], skipped: int) -> Iterator[str]:
     verdicts = ", ".join(f"{number:,} {verdict}" for verdict, number in _verdicts(results).items())
-    yield f"{_count(len(results), 'response')}: {verdicts}"
+    yield f"{count(len(results), 'response')}: {verdicts}"
     for rule, number in _rules(results).items():
-        yield f"  rule {rule} fired in {_count(number, 'response')}"
+        yield f"  rule {rule} fired in {count(number, 'response')}"
     yield f"  usage: {_usage(_total(results))}"
     if skipped:
-        yield f"  skipped: {_count(skipped, 'file')} with no model response, which --json lists"
+        yield f"  skipped: {count(skipped, 'file')} with no model response, which --json lists"
 
 
 def as_json(results: Sequence[Result], skipped: list[str], policy_hash: str) -> dict[str, Any]:
@@ -85,7 +86,3 @@ def _rules(results: Sequence[Result]) -> dict[str, int]:
 
 def _total(results: Sequence[Result]) -> Usage:
     return sum((result.usage for result in results if result.usage), NO_USAGE)
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -5,10 +5,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..core.errors import ConfigError
-from .terminal import printable
+from ..core.settings import check_keys
+from .terminal import count, printable
 
 if TYPE_CHECKING:
     from ..config import Config
+    from ..policy import Policy
 
 _DEFAULT = "streamguard.toml"
 
@@ -51,13 +53,19 @@ def _check(args: argparse.Namespace) -> int:
 
     config = load_config(args.file)
     config.policy.check_store(durable=bool(args.store or config.store))
+    if config.sigil is not None:
+        from ..sigil.settings import NAMES
+
+        check_keys(config.sigil, NAMES, f"{args.file}: [sigil]")
     policy = config.policy
-    print(printable(f"{args.file} is valid: {_count(len(policy.rules), 'rule')}"))
+    print(printable(f"{args.file} is valid: {count(len(policy.rules), 'rule')}"))
     print(f"  mode: {'observe, so its rules only record' if policy.observe else 'enforce'}")
-    print(f"  built-in credentials rule: {'on' if policy.builtin_secrets else 'off'}")
+    print(f"  built-in credentials rule: {_built_in_state(policy)}")
+    if config.gateway:
+        print("  [gateway] is checked when `streamguard serve` starts")
     print(f"  hash: {policy.hash}")
     failures = _run_examples(config)
-    print(f"{_count(len(config.examples), 'example')}, {failures} failed")
+    print(f"{count(len(config.examples), 'example')}, {failures} failed")
     return 1 if failures else 0
 
 
@@ -77,5 +85,8 @@ def _run_examples(config: "Config") -> int:
     return failures
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
+def _built_in_state(policy: "Policy") -> str:
+    if not policy.builtin_secrets:
+        return "off"
+    own = ", ".join(repr(rule.id) for rule in policy.rules if rule.finds_secrets)
+    return f"on, except where {own} takes its place" if own else "on"

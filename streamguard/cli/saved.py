@@ -1,12 +1,8 @@
-"""Finding saved responses, and undoing what saving did to them."""
+"""Finding saved responses, and telling them from other files."""
 
-import gzip
-import io
-import itertools
 import json
 import os
 import re
-import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,14 +12,13 @@ from ..core.errors import MalformedOutput
 from ..formats import FORMATS, Format, guess_format
 
 _STREAM_SUFFIXES = (".sse", ".ndjson", ".eventstream")
-_SUFFIXES = (*_STREAM_SUFFIXES, ".json")
+_SUFFIXES = (*_STREAM_SUFFIXES, ".json", ".sse.gz", ".json.gz")
 _UNKNOWN = "it is no response of a known format. Save the response's body alone, or try --format"
 _SAMPLE_BYTES = 65_536
 _ANY_FORMAT = FORMATS["openai-chat"]
 """For what every format treats alike: an HTTP error's body, and a body that is too large."""
 # As `curl -i` writes them. Redirects, proxies and "100 Continue" each add a block.
 _HTTP_HEAD = re.compile(rb"\s*HTTP/[\d.]+ (\d{3})[^\n]*\n(?:[^\r\n]++\r*+\n)*+\r*\n")
-_BETWEEN_OBJECTS = re.compile(rb"\}[ \t\r\n]*\n\{")
 _LOOKS_STREAMED = re.compile(rb"\s*(?:data: ?\{|event: \S+\s+data:|HTTP/\d)")
 
 
@@ -62,25 +57,20 @@ def load(file: BinaryIO, name: str, limit: int, chosen: Format | None, *, siftin
     When `sifting` a folder, `chosen` does not make a response of any other file.
     """
     name, status, body = name.lower(), 200, file.read(limit + 1)
-    if len(body) <= limit:
-        status, body = _without_heads(_as_utf8(body, name))
-        if body.startswith(b"\x1f\x8b"):
-            body = _gunzipped(body, limit)
     if len(body) > limit:
         guessed = guess_format(body[:_SAMPLE_BYTES])
         if sifting and not (guessed or name.endswith(_SUFFIXES)):
             raise NotAResponse
         return Saved(status, body, chosen or guessed or _ANY_FORMAT)
-    first, *more = _objects(body)
-    guessed = _guess(first) if sifting or not chosen else chosen
+    status, body = _without_heads(_as_utf8(body, name))
+    guessed = _guess(body) if sifting or not chosen else chosen
     if guessed is None and status < 300:
-        damage = _damage(name, first)
+        damage = _damage(name, body)
         if damage is None:
             raise NotAResponse
         if chosen is None:
             raise MalformedOutput(damage)
-    found = chosen or guessed or _ANY_FORMAT
-    return Saved(status, _as_lines([first, *more], found) if more else body, found)
+    return Saved(status, body, chosen or guessed or _ANY_FORMAT)
 
 
 def _guess(body: bytes) -> Format | None:
@@ -90,14 +80,16 @@ def _guess(body: bytes) -> Format | None:
 
 
 def _as_utf8(data: bytes, name: str) -> bytes:
-    if data.startswith(b"\0"):  # Bedrock's binary frames.
+    """PowerShell's `>` writes UTF-16, and some editors a byte-order mark."""
+    if data.startswith((b"\0", b"HTTP/")):  # Bedrock's binary frames, which headers may precede.
         return data
-    encoding = json.detect_encoding(data)
     try:
-        return data if encoding == "utf-8" else data.decode(encoding).encode()
+        return data.decode(json.detect_encoding(data)).encode()
     except UnicodeError:
         kind = MalformedOutput if name.endswith(_SUFFIXES) else NotAResponse
-        raise kind(f"it is not valid {encoding} text") from None
+        raise kind(
+            "it is not UTF-8 text. Unpack it if it is compressed, or save it as UTF-8"
+        ) from None
 
 
 def _without_heads(data: bytes) -> tuple[int, bytes]:
@@ -107,42 +99,20 @@ def _without_heads(data: bytes) -> tuple[int, bytes]:
     return status, data[start:]
 
 
-def _gunzipped(body: bytes, limit: int) -> bytes:
-    try:
-        return gzip.GzipFile(fileobj=io.BytesIO(body)).read(limit + 1)
-    except (OSError, EOFError, zlib.error):
-        raise MalformedOutput("the gzip data is damaged or cut short") from None
-
-
-def _objects(body: bytes) -> list[bytes]:
-    """The JSON objects that follow one another in `body`; any other body stays whole."""
-    if not body.lstrip().startswith(b"{"):
-        return [body]
-    cuts = [0, *(found.end() - 1 for found in _BETWEEN_OBJECTS.finditer(body)), len(body)]
-    return [body[start:end] for start, end in itertools.pairwise(cuts)]
-
-
-def _as_lines(objects: list[bytes], found: Format) -> bytes:
-    """Ollama's stream, which `jq` and editors spread over many lines."""
-    if found.name != "ollama":
-        raise MalformedOutput(
-            f"this holds {len(objects):,} JSON objects; a file must be one response body, "
-            "and a stream must keep its `data:` lines"
-        )
-    return b"".join(each.translate(None, b"\r\n") + b"\n" for each in objects)
-
-
 def _damage(name: str, body: bytes) -> str | None:
     """What is wrong with a body of no known format, if it seems meant for a response."""
     if not body.strip():
         return "it is empty" if name == "-" or name.endswith(_SUFFIXES) else None
-    if name.endswith(".json") or (name == "-" and body.lstrip().startswith((b"{", b"["))):
+    is_log = body.startswith(b"{") and guess_format(body.partition(b"\n")[0])
+    if is_log or name.endswith(".json") or (name == "-" and body.lstrip()[:1] in b"{["):
         try:
             json.loads(body)
         except json.JSONDecodeError as error:
+            if error.msg == "Extra data":
+                return (
+                    "it holds several JSON values; a file must be one response body, as it was sent"
+                )
             return f"its JSON is broken or cut short at line {error.lineno}, column {error.colno}"
-        except UnicodeError:
-            return "it is not UTF-8; save it as UTF-8"
         except (ValueError, RecursionError):
             return "its JSON cannot be read"
     if name.endswith(_STREAM_SUFFIXES) or _LOOKS_STREAMED.match(body):

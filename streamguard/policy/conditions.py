@@ -1,18 +1,14 @@
-"""A rule's `when`: a CEL expression, checked at load and evaluated against an event."""
+"""A rule's `when`: what its CEL expression sees of an event."""
 
-import importlib.machinery
-import importlib.util
 import re
-import sys
-import threading
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from ..core.errors import ConfigError
 from ..core.event import Event, ToolCall
-from ..core.settings import did_you_mean
 from ..core.usage import Usage
+from . import expressions
 from .helpers import HELPERS
 
 _COUNTS = (
@@ -46,7 +42,7 @@ _VARIABLES: dict[str, Callable[[Event, Any], Any]] = {
     "tool": lambda event, call: call.name,
     "facts": lambda event, call: event.facts,
     "model": lambda event, call: event.model or "",
-    "usage": lambda event, call: _usage(event.usage),
+    "usage": lambda event, call: _usage(event.usage) | {"tool_calls": len(event.output.tool_calls)},
     "task_usage": lambda event, call: _usage(event.task_usage),
     "industry": lambda event, call: _industry(event),
 }
@@ -57,50 +53,19 @@ _FIELDS = {
     "tool": (),
     "model": (),
 }
-_TYPES = ("int", "uint", "double", "bool", "string", "bytes", "list", "map", "null_type", "type")
-_BUILT_IN = (
-    *("size", "contains", "startsWith", "endsWith", "matches", "int", "uint", "double", "string"),
-    *("bytes", "type", "dyn", "timestamp", "duration", "getFullYear", "getMonth", "getDate"),
-    *("getDayOfMonth", "getDayOfWeek", "getDayOfYear", "getHours", "getMinutes", "getSeconds"),
-    "getMilliseconds",
-)
-_STRING = r"""(?:[rR](?:"[^"]*"|'[^']*')|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')"""
-_TOKEN = re.compile(rf"//.*|{_STRING}|\w+|\S")
-_LOOP_VARIABLE = re.compile(r"\.(?:all|exists|exists_one|existsOne|map|filter)\((\w+),")
 _WHOLE_ARGS = re.compile(r"\bargs\b(?!\.\w+\b(?!\())")
-_FIELD = re.compile(r"(?<![\w.])(\w+)\.(\w+)\b(?!\()")
-
-_loading = threading.Lock()
-
-
-def _cel() -> Any:
-    """The CEL extension alone. Its package also imports a whole terminal application."""
-    with _loading:
-        if "cel.cel" not in sys.modules:
-            package: Any = importlib.util.find_spec("cel")
-            folders = package.submodule_search_locations
-            spec: Any = importlib.machinery.PathFinder.find_spec("cel.cel", folders)
-            module = importlib.util.module_from_spec(spec)
-            spec.loader.exec_module(module)
-            sys.modules["cel.cel"] = module  # It can be initialised only once.
-    return sys.modules["cel.cel"]
 
 
 class Condition:
     def __init__(self, source: str) -> None:
-        self._program = _compile(source)
-        self.tokens = [token for token in _TOKEN.findall(source) if not token.startswith("//")]
-        """The expression without its layout."""
-        code = "".join(
-            " " if token[-1] in "'\"" or token == "in" else token for token in self.tokens
-        )
-        names = set(self._program.variables()) - {*_TYPES, *_LOOP_VARIABLE.findall(code)}
-        functions = {name for name in self._program.functions() if name[0].isalpha()}
-        _check_names(names, functions, code)
+        expression = expressions.parse(source, {name: _FIELDS.get(name) for name in _VARIABLES})
+        names, code = expression.variables, expression.code
+        self._program = expression.program
+        self.tokens = expression.tokens
         self._variables = {name: _VARIABLES[name] for name in names}
         if "args" in names and not _WHOLE_ARGS.search(code):
             self._variables["args"] = partial(_some_arguments, re.findall(r"args\.(\w+)", code))
-        self._helpers = {name: HELPERS[name] for name in functions & HELPERS.keys()}
+        self._helpers = {name: HELPERS[name] for name in HELPERS.keys() & self._program.functions()}
         self.reads_call = not names.isdisjoint(("args", "tool", "industry"))
         self.reads_response = not names.isdisjoint(("model", "usage"))
         self.reads_facts = not names.isdisjoint(("facts", "industry"))
@@ -111,15 +76,6 @@ class Condition:
             )
         if not names and self._evaluate({}) is not True:
             raise ConfigError("`when` is never true, so the rule could never fire")
-        self._check_patterns()
-
-    def _check_patterns(self) -> None:
-        for name, _, argument, close in zip(*(self.tokens[n:] for n in range(4)), strict=False):
-            if name == "matches" and argument[-1] in "'\"" and close == ")":
-                try:
-                    _cel().evaluate(f"''.matches({argument})")
-                except RuntimeError:
-                    raise ConfigError(f"`when` has a bad pattern: {argument}") from None
 
     def holds(self, event: Event, call: ToolCall | None) -> bool | None:
         """None where it cannot be evaluated. The cause is dropped, as it can quote the event."""
@@ -133,32 +89,3 @@ class Condition:
         except BaseException:  # A panic in the extension is not an Exception.
             return None
         return result if isinstance(result, bool) else None
-
-
-def _compile(source: str) -> Any:
-    try:
-        return _cel().compile(source)
-    except ValueError as error:
-        place = re.search(r"<input>:\d+:(\d+)", str(error))
-    near = f" near column {place[1]}" if place else ""
-    raise ConfigError(
-        f"`when` is not valid CEL{near}: {source!r}. Compare with ==, combine with &&, || and !, "
-        "and put text in straight quotes."
-    )
-
-
-def _check_names(variables: set[str], functions: set[str], code: str) -> None:
-    for name in sorted(variables - _VARIABLES.keys()):
-        hint = did_you_mean(name, (*_VARIABLES, "true", "false", "null"))
-        raise ConfigError(
-            f"`when` reads an unknown name {name!r}. {hint} "
-            f"A tool's argument is args.{name}, and text goes in quotes."
-        )
-    known = (*HELPERS, *_BUILT_IN)
-    for name in sorted(functions.difference(known)):
-        raise ConfigError(f"`when` calls an unknown function {name!r}. {did_you_mean(name, known)}")
-    for owner, name in _FIELD.findall(code):
-        if owner in variables and name not in _FIELDS.get(owner, (name,)):
-            fields = _FIELDS[owner]
-            hint = did_you_mean(name, fields) if fields else f"{owner} is itself the name."
-            raise ConfigError(f"`when` reads {owner}.{name}, which does not exist. {hint}")

@@ -72,7 +72,7 @@ class Evaluation:
                 if holds is not False:
                     (sure if holds else doubtful).append(part)
             elif part.call and part.call.declared and not rule.when and self._event.tool is None:
-                self._choose(rule, [part] if rule.covers_tool(part.call.name) else [], skip)
+                self._choose(rule, [part] if rule.covers_tool(part.call) else [], skip)
         try:
             if sure:
                 yield Outcome(rule, self._findings(rule, sure, skip))
@@ -88,7 +88,7 @@ class Evaluation:
         of_response = when is not None and when.reads_response
         if call is None:
             return rule.tools is None
-        if not rule.covers_tool(call.name):
+        if not rule.covers_tool(call):
             return False
         if call.hosted:
             # The definition is the application's own text, which may hold its own token.
@@ -116,7 +116,7 @@ class Evaluation:
         strings, channels = self._strings, rule.channels
         indexes = [i for part in parts for i in part.indexes if strings[i][0] in channels]
         chosen = tuple(i for i in indexes if i not in skip) if skip else tuple(indexes)
-        if rule.matchers and rule.matchers[0].name == "secrets":
+        if rule.finds_secrets:
             self._searched_for_secrets.update(chosen)
         return chosen
 
@@ -125,28 +125,28 @@ class Evaluation:
     ) -> Iterator[tuple[int, Span]]:
         groups = taking_turns((index,) for index in indexes) if matcher.alone else [indexes]
         found = (match for group in groups for match in self._search(rule, matcher, group))
-        by_string: dict[int, list[Span]] = {}
-        for index, span in found if rule.action == "redact" else islice(found, MAX_FINDINGS):
-            by_string.setdefault(index, []).append(span)
-        for index in sorted(by_string):
-            for span in merged(by_string[index]):
-                yield index, span
+        return found if rule.action == "redact" else islice(found, MAX_FINDINGS)
 
     def _search(
         self, rule: Rule, matcher: Matcher, indexes: tuple[int, ...]
     ) -> Iterator[tuple[int, Span]]:
         text, starts = self._joined(indexes)
-        for start, end in matcher.spans(text):
-            if _is_exempt(rule, text.written.text, start, end):
-                continue
+        written, spans = text.written.text, matcher.spans(text)
+        if rule.ignore:
+            spans = (span for span in spans if not rule.ignore.match(written[slice(*span)]))
+        if rule.action != "redact":
+            spans = islice(spans, MAX_FINDINGS)
+        elif _MARKER in written:
+            spans = (span for span in spans if not _in_a_marker(written, *span))
+        for start, end in merged(spans):
+            at = bisect_right(starts, start) - 1
             # A private key that is given as a list of lines crosses several strings.
-            for at in range(bisect_right(starts, start) - 1, bisect_right(starts, end - 1)):
-                span = (
-                    max(start, starts[at]) - starts[at],
-                    min(end, starts[at + 1] - 1) - starts[at],
-                )
-                if span[0] < span[1]:
-                    yield indexes[at], span
+            while end >= (following := starts[at + 1]):
+                if start < following - 1:
+                    yield indexes[at], (start - starts[at], following - 1 - starts[at])
+                start, at = following, at + 1
+            if start < end:
+                yield indexes[at], (start - starts[at], end - starts[at])
 
     def _joined(self, indexes: tuple[int, ...]) -> tuple[Text, list[int]]:
         """Those strings as one text, and where each starts in it."""
@@ -170,9 +170,7 @@ def _whole(rule: Rule, part: _Part) -> Finding:
     return Finding(rule.id, rule.action, "tool_name", part.indexes[0])
 
 
-def _is_exempt(rule: Rule, text: str, start: int, end: int) -> bool:
-    if rule.ignore and rule.ignore.match(text[start:end]):
-        return True
-    # The rewritten text is checked again, and its marker must not call for another redaction.
+def _in_a_marker(text: str, start: int, end: int) -> bool:
+    """The rewritten text is checked again, and its marker must not call for another redaction."""
     reach = len(_MARKER)
-    return rule.action == "redact" and text.find(_MARKER, max(0, end - reach), start + reach) >= 0
+    return text.find(_MARKER, max(0, end - reach), start + reach) >= 0

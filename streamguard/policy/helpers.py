@@ -6,13 +6,20 @@ import re
 import socket
 from collections.abc import Callable
 from contextlib import suppress
-from fnmatch import fnmatchcase
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
 _SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]*:(?!\d+(?:[/?#]|$))")
 _HOST = re.compile(r"[a-z0-9_-]+(?:\.[a-z0-9_-]+)*")
-_ROOTED = re.compile(r"/|[A-Za-z]:/")
+_NOT_FETCHED = ("file", "javascript", "data", "blob")
+_PRIVATE_ENDINGS = (
+    *(".localhost", ".localdomain", ".local", ".internal", ".intranet", ".lan", ".corp", ".home"),
+    *(".home.arpa", ".svc"),
+)
+_DRIVE = re.compile(r"[A-Za-z]:[/\\]")
+_ROOTED = re.compile(rf"[/~]|{_DRIVE.pattern}")
+_TILDE = re.compile(r"^(?:~[^/]*|\$home|\$\{home\})(?=/|$)")
+_HOME = re.compile(r"^/(?:root|(?:home|users)/[^/]+)(?=/|$)")
 
 
 def url_host(url: str) -> str:
@@ -22,7 +29,8 @@ def url_host(url: str) -> str:
         url = f"//{url}"
     parts = urlsplit(url)
     # Browsers end the host at a backslash, and most libraries do not.
-    if not parts.hostname or re.search(r"[\\\s]", parts.netloc):
+    is_ambiguous = re.search(r"[\\\s]", parts.netloc) or parts.netloc.count("@") > 1
+    if not parts.hostname or is_ambiguous or parts.scheme in _NOT_FETCHED or parts.port == 0:
         raise ValueError("no host")
     return _canonical_host(unquote(parts.hostname))
 
@@ -38,37 +46,55 @@ def _canonical_host(host: str) -> str:
     if not _HOST.fullmatch(host):
         raise ValueError("not a host")
     with suppress(OSError):
-        return socket.inet_ntoa(socket.inet_aton(host))  # Such as 0x7f.1, with no look-up.
+        address_v4 = socket.inet_ntoa(socket.inet_aton(host))  # Such as 0x7f.1, with no look-up.
+        if re.search(r"\b0\d", host):
+            raise ValueError("octal to some resolvers and decimal to others")
+        return address_v4
     return host
 
 
 def host_in(url: str, hosts: str | list[str]) -> bool:
     """Whether the URL's host is one of `hosts`; "*.example.com" is any name below that one."""
     host = url_host(url)
-    return any(
-        fnmatchcase(host, each.lower()) if "*" in each else host == _canonical_host(each)
-        for each in _listed(hosts)
-    )
+    return any(_is_host(host, each) for each in _listed(hosts))
+
+
+def _is_host(host: str, listed: str) -> bool:
+    if listed.startswith("*."):
+        return host.endswith(f".{_canonical_host(listed[2:])}")
+    if "/" in listed:
+        network, address = ipaddress.ip_network(listed), _address(host)
+        return address is not None and address in network
+    return host == _canonical_host(listed)
+
+
+def _address(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    with suppress(ValueError):
+        return ipaddress.ip_address(host)
+    return None
 
 
 def host_is_private(url: str) -> bool:
     """Whether the host is, by its spelling alone, not on the public internet."""
     host = url_host(url)
-    try:
-        return not ipaddress.ip_address(host).is_global
-    except ValueError:
-        return "." not in host or host.endswith((".localhost", ".local", ".internal", ".home.arpa"))
+    address = _address(host)
+    if address is None:
+        return "." not in host or host.endswith(_PRIVATE_ENDINGS)
+    if isinstance(address, ipaddress.IPv6Address) and (address.is_site_local or address.sixtofour):
+        return True
+    return not address.is_global or address.is_reserved or address.is_multicast
 
 
 def path_clean(path: str, base: str = "") -> str:
     """The path with forward slashes and no "." or ".." inside it. The disk is not consulted."""
-    if "\0" in path or path.lower().startswith("file:"):
+    if "\0" in path or re.match(r"(?i)file:|\\|[a-z]:(?![/\\])", path):
         raise ValueError("not a path")
-    path = path.replace("\\", "/")
-    if base and not _ROOTED.match(path) and not path.startswith("~"):
+    if base and not _ROOTED.match(path):
         return path_clean(f"{base}/{path}")
-    drive = path[:2].upper() if re.match(r"[A-Za-z]:/", path) else ""
-    path = re.sub(r"/+", "/", path[len(drive) :])
+    drive = path[:2].upper() if _DRIVE.match(path) else ""
+    if "\\" in path and not drive:
+        raise ValueError("a separator on Windows, and part of a name elsewhere")
+    path = re.sub(r"[/\\]+", "/", path[len(drive) :])
     if path.startswith("~"):
         home, _, rest = path.partition("/")
         return f"{home}/{posixpath.normpath(rest)}".removesuffix("/.")
@@ -77,18 +103,53 @@ def path_clean(path: str, base: str = "") -> str:
 
 def path_within(path: str, folders: str | list[str], base: str = "") -> bool:
     """Whether the path is one of `folders` or below one. A relative path starts at `base`."""
-    path = path_clean(path, base)
+    answers = {_within(path, folder, base) for folder in _listed(folders)}
+    if None in answers and True not in answers:
+        raise ValueError("it depends on who reads the path")
+    return True in answers
+
+
+def _within(path: str, folder: str, base: str) -> bool | None:
+    if "*" in folder:
+        raise ValueError("a glob")
+    exact = _is_below(path_clean(path, base), path_clean(folder, base))
+    path, folder, base = _loosely(path), _loosely(folder), _loosely(base)
+    path, folder = path_clean(path, base), path_clean(folder, base)
+    if path.startswith("~") or folder.startswith("~"):
+        path, folder = (_TILDE.sub("/home/~", _HOME.sub("~", it)) for it in (path, folder))
+    return exact if exact == _is_below(path, folder) else None
+
+
+def _loosely(path: str) -> str:
+    """As the most forgiving tool, shell or file system would read it."""
+    path = unquote(path.strip()).lower().replace("\\", "/")
+    path = _TILDE.sub("~", path[2:] if _DRIVE.match(path) else path)
+    return "/".join(name.rstrip(". ") or name.strip() for name in path.split("/"))
+
+
+def _is_below(path: str, folder: str) -> bool | None:
+    """None where that turns on the working folder."""
     if ".." in path.split("/"):
-        raise ValueError("it climbs out of an unknown folder")
-    return any(_within(path, path_clean(folder, base)) for folder in _listed(folders))
-
-
-def _within(path: str, folder: str) -> bool:
+        return None
     if folder == ".":
-        return not _ROOTED.match(path) and not path.startswith("~")
-    if folder[1:3] == ":/":
+        return not _ROOTED.match(path)
+    if bool(_ROOTED.match(path)) != bool(_ROOTED.match(folder)):
+        return None
+    if _DRIVE.match(folder):
         path, folder = path.lower(), folder.lower()
     return f"{path}/".startswith(f"{folder.rstrip('/')}/")
+
+
+def typed_like(value: Any, others: Any) -> Any:
+    """`value`, if it can be compared. CEL finds "true" unequal to true, but a tool may not."""
+    kinds = {_kind(each) for each in (others if isinstance(others, list) else [others])}
+    if value is not None and _kind(value) not in kinds:
+        raise TypeError("mistyped")
+    return value
+
+
+def _kind(value: Any) -> type:
+    return float if type(value) is int else type(value)
 
 
 def _listed(value: str | list[str]) -> list[str]:
@@ -114,6 +175,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "host_is_private": host_is_private,
     "path_clean": path_clean,
     "path_within": path_within,
+    "typed_like": typed_like,
     "lowerAscii": str.lower,
     "upperAscii": str.upper,
     "trim": str.strip,

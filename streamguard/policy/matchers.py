@@ -1,5 +1,6 @@
 """The three ways in which a rule matches text: a detector, literals and regexes."""
 
+import re
 import time
 import unicodedata
 from collections.abc import Iterator, Sequence
@@ -37,8 +38,11 @@ class Detector:
         self._find = detectors.load(name)
 
     def spans(self, text: Text) -> Iterator[Span]:
+        return self._find(text.written) if text.folded is text.written else self._in_both(text)
+
+    def _in_both(self, text: Text) -> Iterator[Span]:
         yield from map(text.folding.original_span, self._find(text.folded))
-        if text.folded is not text.written and text.folding.joins_words:
+        if text.folding.joins_words:
             written = text.written.text
             for start, end in self._find(text.written):
                 if written[start - 1 : start] != "\\":  # Else it begins inside an escape.
@@ -66,6 +70,12 @@ class Literals(_Search):
     alone = False
 
     def __init__(self, literals: Sequence[str], case_sensitive: bool) -> None:
+        for literal in literals:
+            if re.search("[\b\t\n\f\r]", literal):
+                raise ConfigError(
+                    f"literal {literal!r} holds a control character. Write a backslash in single "
+                    "quotes, a space for any white space, and several literals as a list."
+                )
         self._may_fold_away = not all(Folded(one).text.strip() for one in literals)
         # Sorted, RE2 shares their prefixes.
         spellings = sorted({each for one in literals for each in _spellings(one, case_sensitive)})
@@ -107,6 +117,11 @@ class Regex(_Search):
             raise ConfigError(
                 f"regex {source!r} holds a backspace, which is what \\b means in double quotes. "
                 "Write the pattern in single quotes."
+            )
+        if re.fullmatch("/.+/(?:i|g[im]{0,2}|ig)", source):
+            raise ConfigError(
+                f"regex {source!r} is wrapped in slashes, which would be searched for. "
+                "Leave them out, and open with (?i) to ignore case."
             )
         self._pattern = _compile(utf8(source), options(ignore_case=not case_sensitive), source)
         if self._pattern.search(b""):

@@ -8,6 +8,7 @@ from itertools import islice
 from typing import Any, Self
 
 from ..core import jsonio, settings, waiting, workers
+from ..core.aliases import other_names
 from ..core.decision import STRICTNESS, Decision
 from ..core.errors import ConfigError
 from ..core.event import Channel, Event
@@ -190,4 +191,6 @@ def _allow_list(table: Mapping[str, Any], rules: list[Rule]) -> Rule:
 def _may_overlap(these: Globs, those: Globs) -> bool:
     if any(sign in pattern for pattern in these.patterns for sign in "*?["):
         return True
-    return any(map(those.match_tool, these.patterns)) or any(map(these.match_tool, those.patterns))
+    return any(those.admit_tool(it, *other_names(it, True)) for it in these.patterns) or any(
+        these.match_tool(it, *other_names(it, True)) for it in those.patterns
+    )

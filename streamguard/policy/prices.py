@@ -13,7 +13,6 @@ from ..core import waiting, workers
 from ..core.errors import ConfigError
 from ..core.settings import check_keys, located
 from ..core.usage import Usage
-from .price_data import find_model
 
 _SCALE = 10**12
 """Dollars per million tokens are microdollars per token. Rates hold this many times that."""
@@ -135,8 +134,30 @@ def _own_tiers(name: str, entry: object) -> _Tiers:
         return ((-1, _Rates.of({key: parse_dollars(table[key], key) for key in table})),)
 
 
+@lru_cache(maxsize=_REMEMBERED)
+def _find_model(name: str, hint: str | None) -> Any:
+    """A model in the data bundled with genai-prices, and never in what its updater fetched."""
+    if hint == "ollama":
+        return None  # It serves other vendors' models under their names, but not at their prices.
+    from genai_prices.data import providers
+    from genai_prices.data_snapshot import find_provider_by_id
+
+    if name.startswith(("arn:", "models/", "projects/", "publishers/")):
+        name = name.rpartition("/")[2]
+    makers = [it.id for it in providers if it.model_match and it.model_match.is_match(name)]
+    # Only routers use "vendor/model", and only Bedrock "vendor.model".
+    sellers = [hint, "openrouter", *makers] if "/" in name else [hint, *makers]
+    if "." in name.partition("-")[0]:
+        sellers.insert(1, "aws")
+    for seller in filter(None, sellers):
+        provider = find_provider_by_id(providers, seller)
+        if provider and (model := provider.find_model(name, all_providers=providers)):
+            return model
+    return None
+
+
 def _bundled_tiers(name: str, hint: str | None) -> _Tiers:
-    model = find_model(name, hint)
+    model = _find_model(name, hint)
     if model is None:
         return ()
     listed = vars(model.get_prices(datetime.now(UTC)))

@@ -7,10 +7,10 @@ from fnmatch import translate
 from typing import Any, cast, get_args
 
 from ..core import settings
-from ..core.aliases import standard_action
+from ..core.aliases import other_names
 from ..core.decision import STRICTNESS, Verdict
 from ..core.errors import ConfigError
-from ..core.event import Channel
+from ..core.event import Channel, ToolCall
 from . import detectors
 from .conditions import Condition
 from .folding import Folded
@@ -45,8 +45,12 @@ class Globs:
     def match(self, text: str) -> bool:
         return self._match(text.lower()) is not None
 
-    def match_tool(self, name: str) -> bool:
-        return self.match(name) or self.match(standard_action(name))
+    def match_tool(self, name: str, *others: str) -> bool:
+        return any(map(self.match, (name, *others)))
+
+    def admit_tool(self, name: str, *others: str) -> bool:
+        """Narrower, for exceptions: "web_*" must not let in `browser` by way of `web_fetch`."""
+        return self.match(name) or any(other in self.patterns for other in others)
 
 
 @dataclass(frozen=True, slots=True, repr=False, eq=False)
@@ -65,12 +69,21 @@ class Rule:
     meaning: Any = None
     """The rule as JSON values, the same however it was laid out."""
 
-    def covers_tool(self, name: str) -> bool:
-        if self.except_tools and self.except_tools.match_tool(name):
-            return False
-        if self.tools is None or self.tools.match_tool(name):
+    @property
+    def finds_secrets(self) -> bool:
+        return bool(self.matchers) and self.matchers[0].name == "secrets"
+
+    def covers_tool(self, call: ToolCall) -> bool:
+        if self.tools is None:
             return True
-        return not name.isascii() and self.tools.match_tool(Folded(name).text)
+        name, others = call.name, other_names(call.name, call.hosted)
+        if call.hosted and isinstance(call.arguments, dict) and "type" in call.arguments:
+            others += (str(call.arguments["type"]).lower(),)
+        if self.except_tools and self.except_tools.admit_tool(name, *others):
+            return False
+        if self.tools.match_tool(name, *others):
+            return True
+        return not name.isascii() and self.tools.match(Folded(name).text)
 
     def code_for(self, detector: str | None) -> str:
         if self.code:
@@ -141,7 +154,7 @@ def _choices(table: Mapping[str, Any], key: str, known: Sequence[str], what: str
 def tool_globs(table: Mapping[str, Any], key: str) -> Globs:
     names = _list(table, key)
     for name in names:
-        if re.search(r"[,|^$]", name):
+        if re.search(r"[,|^$\\]|^!|\.\+|(?:^|[_-])\.\*", name):
             raise ConfigError(
                 f'{key} {name!r} is no tool\'s name. Give a list of names or globs: ["a", "b_*"].'
             )

@@ -86,8 +86,7 @@ class Pattern:
         return re2.compile(self.source.encode(), options())
 
     def spans(self, data: bytes, group: int = 0) -> Iterator[Span]:
-        for match in taking_turns(self._compiled.finditer(data)):
-            yield match.span(group)
+        return (match.span(group) for match in taking_turns(self._compiled.finditer(data)))
 
 
 def merged(spans: Iterable[Span]) -> list[Span]:

@@ -65,7 +65,7 @@ def test_standard_input(check, monkeypatch):
     assert_is_the_leak(*check({}, "--json"))
 
 
-HEAD = b"HTTP/1.1 100 Continue\r\n\r\nHTTP/2 200 \r\ncontent-encoding: gzip\r\n\r\n"
+HEAD = b"HTTP/1.1 100 Continue\r\n\r\nHTTP/2 200 \r\nserver: test\r\n\r\n"
 SAVINGS = {
     "bom": lambda data: b"\xef\xbb\xbf" + data,
     "crlf": lambda data: data.replace(b"\r", b"").replace(b"\n", b"\r\n"),
@@ -74,8 +74,6 @@ SAVINGS = {
     "padded": lambda data: b"\n" + data + b"\n\n",
     "curl -i": lambda data: HEAD + data,
     "curl -i in PowerShell": lambda data: (HEAD + data).decode().encode("utf-16"),
-    "gzip": gzip.compress,
-    "curl -i, still compressed": lambda data: HEAD + gzip.compress(data),
 }
 
 
@@ -90,10 +88,9 @@ def test_binary_frames_under_headers(check):
     assert_is_the_leak(*check(HEAD + body(LEAK, "bedrock-converse"), "--json"))
 
 
-@pytest.mark.parametrize(("name", "streamed"), [*((n, False) for n in FORMATS), ("ollama", True)])
-def test_pretty_printed_json(check, name, streamed):
-    objects = [json.loads(event) for event in render(LEAK, name, streamed)[1]]
-    pretty = "".join(json.dumps(each, indent=2) + "\n" for each in objects)
+@pytest.mark.parametrize("name", FORMATS)
+def test_pretty_printed_json(check, name):
+    pretty = json.dumps(json.loads(body(LEAK, name, streamed=False)), indent=2)
     assert_is_the_leak(*check(pretty.encode(), "--json"))
 
 
@@ -116,10 +113,10 @@ PLAIN = body(LEAK, streamed=False)
         ("a.sse", b"".join(render(LEAK, "openai-chat")[1][:-3]), "INCOMPLETE_OUTPUT"),
         ("a.json", PLAIN[:-9], "cut short at line 1"),
         ("a.json", PLAIN.decode().encode("cp1252"), "not UTF-8"),
-        ("a.json", PLAIN.decode().encode("utf-16")[:-1], "not valid utf-16"),
+        ("a.json", PLAIN.decode().encode("utf-16")[:-1], "not UTF-8"),
         ("a.json", b"```json\n" + PLAIN + b"\n```", "line 1, column 1"),
-        ("a.jsonl", PLAIN + b"\n" + PLAIN, "2 JSON objects"),
-        ("a.sse.gz", gzip.compress(PLAIN)[:-20], "gzip"),
+        ("a.jsonl", PLAIN + b"\n" + PLAIN, "several JSON values"),
+        ("a.sse.gz", gzip.compress(PLAIN), "Unpack it"),
         ("a.txt", b'data: {"id":', "no whole event"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -146,13 +143,12 @@ def test_format_overrides_the_guess(check):
     assert check(body("Hello"), "--format", "anthropic")[0] == 2
 
 
-@pytest.mark.parametrize("saving", [bytes, gzip.compress])
 @pytest.mark.parametrize("streamed", [True, False])
-def test_limits_deny(check, saving, streamed):
+def test_limits_deny(check, streamed):
     data = body(Reply("word " * 60_000, chunks=10), streamed=streamed)
-    status, printed = check(saving(data))
+    status, printed = check(data)
     assert status == 1 and "max_event_bytes" in printed
-    status, printed = check(saving(data), policy="[limits]\nmax_hold_bytes = 5000")
+    status, printed = check(data, policy="[limits]\nmax_hold_bytes = 5000")
     assert status == 1 and "max_hold_bytes" in printed
 
 

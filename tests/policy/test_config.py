@@ -77,6 +77,15 @@ def test_the_hash_follows_meaning_and_not_layout(file):
         ("when = \"model.startswith('g')\"", "Did you mean 'startsWith'"),
         ("when = \"model.matches('(')\"", "bad pattern"),
         ('when = "1 > 2"', "never true"),
+        ('when = "args.count * args.price > 100"', "double(args.price)"),
+        ('when = "double(args.cents) / 100 > 5"', "as a double"),
+        ("when = \"args.amount > '100'\"", "Drop the quotes"),
+        ("when = \"!host_in(args.url, ['a.io', 'https://b.io'])\"", "no scheme or port"),
+        ("when = \"args.url.host_in('*a.io')\"", "bad host"),
+        ("when = \"path_within(args.path, '/srv/*/keys')\"", "a glob"),
+        ('tool = "delete_.*"', "names or globs"),
+        (r'literal = "C:\temp"', "single quotes"),
+        ("regex = '/secret/i'", "(?i)"),
         ("when = 'model == industry.domain'", "never see both"),
         ('literal = "x"\ncode = "a\\nb"', "one word"),
         ('literal = "x"\nmode = "observe"', "above the first"),
@@ -156,6 +165,13 @@ def test_check_runs_the_examples(file, capsys):
     assert main(["policy", "check", str(file(f'mode = "observe"\n{source}'))]) == 0
     assert main(["policy", "check", str(file(source.replace("> 100", "> 900")))]) == 1
     assert "FAIL  a large refund: expected review, got allow" in capsys.readouterr().out
+
+
+def test_check_reads_the_sigil_table_and_names_what_replaces_the_built_in_rule(file, capsys):
+    assert main(["policy", "check", str(file('[sigil]\nfail_mod = "open"'))]) == 2
+    assert "Did you mean 'fail_mode'" in capsys.readouterr().err
+    assert main(["policy", "check", str(file(RULE + 'detect = "secrets"'))]) == 0
+    assert "on, except where 'mine' takes its place" in capsys.readouterr().out
 
 
 def test_review_needs_a_store(file, capsys):

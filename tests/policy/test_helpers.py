@@ -1,6 +1,3 @@
-import subprocess
-import sys
-
 import pytest
 
 from streamguard.policy.helpers import host_in, host_is_private, path_clean, path_within, url_host
@@ -26,7 +23,18 @@ def test_url_host(url, host):
 
 @pytest.mark.parametrize(
     "url",
-    ["https://evil.io\\@example.com", "file:///etc", "http:evil.io", "", "//a%2fb.io", "//faß.de"],
+    [
+        "https://evil.io\\@example.com",
+        "file:///etc",
+        "http:evil.io",
+        "",
+        "//a%2fb.io",
+        "//faß.de",
+        "file://localhost/etc/passwd",
+        "http://a.io:x.evil.io",
+        "a@evil.io,b@a.io",
+        "http://010.0.0.1",
+    ],
 )
 def test_an_ambiguous_url_is_an_error(url):
     with pytest.raises(ValueError):
@@ -40,7 +48,14 @@ def test_host_in():
     assert not any(host_in(url, hosts) for url in outside)
 
 
+def test_listed_hosts_are_normalised_too():
+    assert host_in("http://a.xn--bcher-kva.de", "*.Bücher.de.")
+    urls = ("//10.1.2.3", "//0xa.1", "//11.0.0.1", "//10.evil.io", "//[::1]")
+    assert [host_in(url, "10.0.0.0/8") for url in urls] == [True, True, False, False, False]
+
+
 def test_host_is_private():
+    assert all(map(host_is_private, ("//[64:ff9b::a00:1]", "//[2002:a00:1::]", "nas.lan")))
     private = ("localhost", "http://10.1", "//[fe80::1]", "db.internal", "http://0", "192.168.1.1")
     assert all(map(host_is_private, private))
     assert not any(map(host_is_private, ("example.com", "http://8.8.8.8")))
@@ -59,6 +74,9 @@ def test_host_is_private():
         ("~/a/../.ssh/id", "~/.ssh", True),
         ("notes/a", ".", True),
         ("/notes/a", ".", False),
+        ("/srv/app/100% My File.txt", "/srv/app", True),
+        ("/tmp/a", ["/etc", "~/.ssh", "C:/Windows"], False),
+        ("/home/ann/a", "/home/bob", False),
     ],
 )
 def test_path_within(path, folder, inside):
@@ -73,8 +91,22 @@ def test_a_path_that_climbs_needs_a_base():
             path_within(path, "/etc")
 
 
-@pytest.mark.parametrize("order", [1, -1])
-def test_the_application_can_import_cel_too(order):
-    steps = ["from streamguard.policy.conditions import Condition; Condition('true')", "import cel"]
-    code = "; ".join([*steps[::order], "assert cel.evaluate('1 + 1') == 2"])
-    subprocess.run([sys.executable, "-c", code], check=True)
+@pytest.mark.parametrize(
+    ("path", "folder"),
+    [
+        ("/srv/app/a\\b/../../x", "/srv/app"),
+        ("/srv/app/%2e%2e/x", "/srv/app"),
+        ("/ETC/passwd", "/etc"),
+        ("etc/passwd", "/etc"),
+        ("/repo/.git/config", ".git"),
+        ("/root/.ssh/id", "~/.ssh"),
+        ("~/.ssh/id", "/home/ann/.ssh"),
+        ("$HOME/.ssh/id", "."),
+        ("C:\\Windows.\\x", "C:/Windows"),
+        ("\\\\?\\C:\\Windows\\x", "C:/Windows"),
+        ("C:..\\x", "."),
+    ],
+)
+def test_a_path_that_is_inside_to_some_readers_only_is_an_error(path, folder):
+    with pytest.raises(ValueError):
+        path_within(path, folder)

@@ -1,14 +1,13 @@
 import math
 import random
-from dataclasses import replace
 
 import genai_prices
 import pytest
-from genai_prices import data, data_snapshot
+from genai_prices import data_snapshot
 
 from streamguard.core.errors import ConfigError
 from streamguard.core.usage import Usage
-from streamguard.policy import Prices, price_data
+from streamguard.policy import Prices
 
 
 def reference(usage, model, provider):
@@ -75,21 +74,6 @@ async def test_downloaded_prices_are_not_used(monkeypatch):
     prices = Prices()
     await prices.ready("o3-mini", "openai")
     assert prices.cost(usage, "o3-mini", "openai") == expected
-
-
-def test_the_data_read_in_pieces_is_the_librarys_data():
-    pieced = [replace(it, models=list(it.models)) for it in price_data.piecewise_providers()]
-    assert pieced == data.providers
-
-
-def test_data_in_another_layout_is_imported_whole(monkeypatch):
-    monkeypatch.setattr(price_data, "_PROVIDER", b"no such line")
-    price_data.piecewise_providers.cache_clear()
-    assert any(price_data.find_model.__wrapped__("gpt-4o", None) is it for it in all_models())
-
-
-def all_models():
-    return (model for provider in data.providers for model in provider.models)
 
 
 def test_the_cache_is_bounded():

@@ -7,6 +7,7 @@ from streamguard.core import waiting
 from streamguard.core.aliases import standard_action
 from streamguard.core.event import Event, Industry, Output, ToolCall
 from streamguard.core.usage import Usage
+from streamguard.formats.format import hosted_tool
 from streamguard.policy import Policy, matchers
 from streamguard.policy.evaluation import Evaluation
 from tests.policy.support import KEY, answer, execution, matched, policy, result, rule
@@ -89,6 +90,11 @@ def test_the_strictest_wins_in_any_order():
         ("bash", "Terminal", True),
         ("web_fetch", "WebSearch", True),
         ("web_search", "web_fetch", False),
+        ("bash", "local_shell_call", True),
+        ("shell", "shell_call", True),
+        ("file_write", "apply_patch_call", True),
+        ("file_write", "str_replace_based_edit_tool", True),
+        ("google_search", "web_search", False),
         ("db_*", "DB_drop", True),
         ("refund", "re\u200bfund", True),
         ("refund", "refunds", False),
@@ -145,6 +151,54 @@ def test_hosted_tools_meet_tool_rules_only():
     assert verdict(rule(literal="evil"), event) == "allow"
     assert verdict(rule(tool="mcp", when="!host_in(args.server_url, 'corp.io')"), event) == "deny"
     assert verdict(policy('allow_tools = ["search"]'), event) == "deny"
+
+
+@pytest.mark.parametrize(
+    ("pattern", "kind"),
+    [
+        ("bash", "code_interpreter"),
+        ("code_execution", "code_execution"),
+        ("google_search", "google_search"),
+        ("web_search_preview", "web_search_preview"),
+        ("web_search_2025*", "web_search_2025_08_26"),
+    ],
+)
+def test_a_hosted_tool_goes_by_its_providers_name_too(pattern, kind):
+    event = Event("tool_call", "t", tool=hosted_tool(kind, {"type": kind}))
+    assert verdict(rule(tool=pattern), event) == "deny"
+
+
+def test_a_glob_in_the_allow_list_admits_no_alias():
+    chosen = policy('allow_tools = ["web_*"]')
+    assert [verdict(chosen, execution(it, {})) for it in ("web_x", "browser")] == ["allow", "deny"]
+
+
+@pytest.mark.parametrize(
+    ("when", "value", "code"),
+    [
+        ("args.a == true", "true", "POLICY_ERROR"),
+        ("true == args.a", 1, "POLICY_ERROR"),
+        ("args['a'] in [1, 2]", "1", "POLICY_ERROR"),
+        ("args.a != 'dev'", ["dev"], "POLICY_ERROR"),
+        ("args.a == 100", 100.0, "TOOL_BLOCKED"),
+        ("args.a == -1.5", -1.5, "TOOL_BLOCKED"),
+        ("args.a == 'x'", None, None),
+        ("args.a == 'args.b == 1'", "args.b == 1", "TOOL_BLOCKED"),
+        ("type(args.a) == string && args.a == 'x'", 5, None),
+        ("double(args.a) * 1.2 > 100", 90, "TOOL_BLOCKED"),
+        ("args.a + '/' + args.a == 'x/x'", "x", "TOOL_BLOCKED"),
+    ],
+)
+def test_a_comparison_across_types_denies(when, value, code):
+    assert rule(when=when).decide(execution("f", {"a": value})).code == code
+
+
+def test_a_response_counts_its_own_tool_calls():
+    chosen, call = rule(when="usage.tool_calls > 1"), ToolCall("f", {})
+    assert [verdict(chosen, answer("", *[call] * n, model="m")) for n in (1, 2)] == [
+        "allow",
+        "deny",
+    ]
 
 
 def test_allow_list():

@@ -1,3 +1,4 @@
+import base64
 import json
 import random
 import string
@@ -16,6 +17,16 @@ AWS_SECRET = noise(40, ALNUM + "+/", 3)
 PEM = private_key(random.Random(1))
 HEADER = "-----BEGIN RSA PRIVATE" + " KEY-----"
 FOOTER = HEADER.replace("BEGIN", "END")
+HEX = noise(40, "0123456789abcdef")
+
+
+def b64(text):
+    return base64.urlsafe_b64encode(text.encode()).decode()
+
+
+def jwt(**claims):
+    parts = (json.dumps(it, separators=(",", ":")) for it in ({"alg": "HS256"}, claims))
+    return ".".join([*(b64(part).rstrip("=") for part in parts), noise(43)])
 
 
 @pytest.mark.parametrize(
@@ -48,7 +59,21 @@ def test_a_credential_is_denied_in_every_channel_and_never_quoted(event):
         ("Your **secret access key** is `{}`.", AWS_SECRET),
         ("<SecretAccessKey>{}<", AWS_SECRET),
         ("AccountName=a;Account" + "Key={};", noise(86) + "=="),
-        ("redis://:{}@cache:6379", "hunter22"),
+        ("redis://:{}@cache.corp.io:6379", "hunter22"),
+        ("postgres://app:{}@localhost/x", noise(16)),
+        ("postgres://app:{}@localhost/x", noise(20, string.ascii_lowercase)),
+        ("postgres://app:{}@db.corp.io/x", f"{noise(8)}/{noise(8, seed=3)}"),
+        ("postgres://app:{}@db.corp.io/x", "$k9Lm2Qx7Zp"),
+        ("Server=tcp:db.corp.io,1433;User ID=app;Password={};Encrypt=true", noise(16)),
+        *(("{}", prefix + noise(48)) for prefix in ("AQ" + ".Ab8", "f" + "w_", "cf" + "ut_")),
+        ("{}", "gh" + "s_12345_" + jwt(aud="app")),
+        *((it, HEX) for it in ("GITHUB_TOKEN={}", "Authorization: token {}", "the API key is {}")),
+        *((it, noise(40)) for it in ('setApiKey("{}")', 'api_key: str = "{}"', "OPENAI_KEY={}")),
+        *((it, noise(40)) for it in ('getenv("API_KEY", "{}")', "The API key for staging is {}.")),
+        ('SECRET_KEY="{}"', f"{noise(26)}!@#{noise(20, seed=4)}"),
+        ("Authorization: Basic {}", b64(f"bob:{noise(16)}")),
+        ("api-key: {}", b64(noise(32))),
+        ("Bearer {}", jwt(sub="ann", exp=9_000_000_000)),
         ("mongodb+srv://bob:{}@cluster0.example.net/db", "S3cr3t@P4ss!"),
         ("https://oauth2:{}@gitlab.com/a.git", noise(20)),
         ("jdbc:mysql://db/x?user=a&password={}&ssl=true", "Tr0ub4dor"),
@@ -84,6 +109,10 @@ def test_a_name_and_its_value_as_neighbouring_arguments(arguments):
     assert matched(DEFAULT, execution("configure", arguments)) == [AWS_SECRET]
 
 
+def test_both_halves_of_an_aws_key_are_found_without_a_name():
+    assert matched(DEFAULT, f"| ci | {AWS_ID} | {AWS_SECRET} |") == [AWS_ID, AWS_SECRET]
+
+
 def test_a_private_key_as_a_list_of_lines():
     assert matched(DEFAULT, execution("write", PEM.split("\n"))) == PEM.split("\n")
 
@@ -108,7 +137,24 @@ def test_a_private_key_as_a_list_of_lines():
         "secret_key = /run/secrets/application/signing.key",
         "Authorization: Bearer YOUR_ACCESS_TOKEN_GOES_HERE",
         f"Authorization: Bearer eyJ{noise(33)}...",
-        "commit " + noise(40, "0123456789abcdef"),
+        f"commit {HEX}",
+        "fw_getCurrentFirmwareVersionString()",
+        f"Rotate the API key\n\n{HEX} Fix a typo",
+        "sk-" + "abc123def456ghi789jkl012mno345pqr678",
+        "gh" + "p_A1b2C3d4E5f6G7h8I9j0K1l2M3n4O5p6Q7r8",
+        "API_KEY=" + "9f8e7d6c5b4a39281706f5e4d3c2b1a0",
+        "api_key: " + "550e8400-e29b-41d4-a716-446655440000",
+        "SECRET_KEY=django-insecure-" + noise(50),
+        "api-key: " + b64("my-super-secret-api-key"),
+        "Authorization: Basic " + b64("username:password1"),
+        "Bearer " + jwt(sub="user123", exp=1_716_239_022),
+        "Bearer " + jwt(sub="1234567890"),
+        *(f"Bearer {jwt(a=1).split('.')[0]}{it}" for it in ("", ".payload.signature")),
+        *(f"mysql://wp:{it}@db/x" for it in ("wordpress", "s3cr3t", "todo123", "shop_pw")),
+        "Server=localhost;User Id=sa;Password=letmein;",
+        "bolt://neo4j:neo4jpassword@graph.corp.io",
+        "https://x-access-token:ghp_xxxxxxxxxxxx@github.com/a/b",
+        "https://host:port/packages/react@latest",
         *(f"postgres://user:{it}@db/x" for it in ("password", "${DB_PASS}", "<password>", "****")),
         *(f"amqp://guest:{it}@db/x" for it in ("guest", "mysecretpassword", "{pw}", "[REDACTED]")),
         "http://localhost:8080?email=ann@example.com",

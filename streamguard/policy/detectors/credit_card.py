@@ -10,6 +10,7 @@ from .context import before, stands_alone
 
 _DIGITS = Pattern(r"0000(?:(?:[ .-]| - |  )?0){8,}")
 _NUMBER = re.compile(r"\d+(?:[.-]\d+)*")
+_USUAL = re.compile(r"\d{12,19}|\d{4}([ -])(?:\d{4,6}\1){1,3}\d{1,5}")
 _PRINTED = re.compile(r"\d+|\d{4}([.-])(?:\d{3,6}\1){1,3}\d{1,7}")
 
 _ISSUED = re.compile(
@@ -38,10 +39,13 @@ _LONGEST_FIELD = 7
 def find(view: View) -> Iterator[Span]:
     text = view.text
     for start, end in _DIGITS.spans(view.zeroed):
-        if end - start < 20 and text[start:end].isdigit():
-            if _is_card(text[start:end], text, start) and _is_whole(text, start, end):
+        if usual := _USUAL.fullmatch(text, start, end):
+            digits = usual[0].replace(usual[1] or " ", "")
+            if _is_card(digits, text, start) and _is_whole(text, start, end):
                 yield start, end
-            continue
+                continue
+            if usual[1] != " ":
+                continue
         numbers = [match.span() for match in taking_turns(_NUMBER.finditer(text, start, end))]
         cards = list(_cards_among(text, numbers))
         is_table = len(numbers) > _LONGEST_FIELD and 2 * sum(b - a for a, b in cards) < end - start

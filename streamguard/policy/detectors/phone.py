@@ -14,12 +14,14 @@ from .context import before, stands_alone
 _RUN = Pattern(r"0(?:(?:[ ./-]| ?\(|\)[ .-]?| - )?0){6,}")
 _OPENERS = ("(+ ", "(+", "+ ", "+(", "+", "(")
 _EXTENSION = re.compile(r"(?i) ?(?:x|ext\.? ?)\d{1,6}\b")
+_BRACKETED = re.compile(r"\([+ \d]{1,6}\)")
 _DIGIT = re.compile(r"\d")
 _PUNCTUATION = str.maketrans("", "", "+()./- ")
 _NORTH_AMERICAN = re.compile(
     r"(?<![\d.+-])(?:(?:\+?1|001)[ .-]?)?(?:\(\d{3}\)[ -]?\d{3}[ .-]|\d{3}([.-])\d{3}\1|"
     r"\d{3} \d{3}-)\d{4}(?!\d)"
 )
+_THREE_THEN_FOUR = re.compile(r"[ .)-]\d{3}[ .-]\d{4}")
 _NATIONAL = re.compile(
     r"\(0?\d{1,4}\)[ .-]?\d{2,8}(?:[ .-]\d{2,5}){0,3}"  # An area code in brackets.
     r"|0[1-9]\d{0,3}(?:[ /-]| / )\d{2,8}(?:[ -]\d{2,5}){0,3}"  # A trunk prefix.
@@ -57,7 +59,7 @@ def find(view: View) -> Iterator[Span]:
 
 
 def _numbers(text: str, start: int, end: int) -> Iterator[Span]:
-    if text[start] == "(" and text.find(")", start, min(end, start + 8)) < 0:
+    if text[start] == "(" and not _BRACKETED.match(text, start, end):
         start += 1
     if end - start <= _LONGEST and _is_phone(text, start, end):
         yield start, end
@@ -65,11 +67,13 @@ def _numbers(text: str, start: int, end: int) -> Iterator[Span]:
     # Other numbers can stand right beside it.
     if text[start] == "+":
         gaps = (at for at in range(min(end - 1, start + _LONGEST), start, -1) if text[at] == " ")
-        if last := next((at for at in gaps if _is_phone(text, start, at)), None):
+        ends = (at for at in gaps if text[at - 1].isdigit())
+        if last := next((at for at in ends if _is_phone(text, start, at)), None):
             yield start, last
     for at in taking_turns(range(start, end, 4096)) if end - start > 12 else ():
-        for match in _NORTH_AMERICAN.finditer(text, at, min(end, at + 4096 + _LONGEST)):
-            yield match.span()
+        last = min(end, at + 4096 + _LONGEST)
+        if _THREE_THEN_FOUR.search(text, at, last):
+            yield from map(re.Match.span, _NORTH_AMERICAN.finditer(text, at, last))
 
 
 def _is_phone(text: str, start: int, end: int) -> bool:
