@@ -30,12 +30,7 @@ _COMPARED = re.compile(
     rf"//.*|{_STRING}|({_PATH})(?=\s*[=!]=\s*({_LITERAL})|\s+in\s*({_LIST}))"
     rf"|({_LITERAL})\s*[=!]=\s*({_PATH})(?![\w.(\[])"
 )
-# In `Expression.code`, where a space is a string and + may join it to another.
-_ARGUMENT = r"args(?:\.\w+)+\b(?![.(\[])"
-_UNSAFE_ARITHMETIC = re.compile(
-    rf"{_ARGUMENT}[*/+-](?! )|[\w)][*/+-]{_ARGUMENT}"
-    r"|double\([\w.]+\)[*/+-]\d+(?![\d.])|(?<![\w.])\d+[*/+-]double\("
-)
+_MIXED_ARITHMETIC = re.compile(r"double\([\w.]+\)[*/+-]\d+(?![\d.])|(?<![\w.])\d+[*/+-]double\(")
 _QUOTED_NUMBER = re.compile(r"""(?<![\w.])(?:args|\w*usage)(?:\.\w+)+[<>]=?["'][\d.]+["']""")
 _CONSTANT_ARGUMENT = re.compile(
     rf"\b(host_in|path_within)\((?:(?:{_PATH}|\w+),)?({_STRING}|{_LIST})[,)]|\.matches\(({_STRING})\)"
@@ -108,10 +103,10 @@ def _unknown_names(
 
 
 def _bad_numbers(code: str, compact: str) -> Iterator[str]:
-    if _UNSAFE_ARITHMETIC.search(code):
+    if _MIXED_ARITHMETIC.search(code):
         yield (
-            "would fail on some numbers: a model may write 5 or 5.0, and CEL's arithmetic does not "
-            "mix the two. Write each term as a double, as in double(args.price) * 2.0."
+            "would always fail: CEL's arithmetic does not mix whole numbers and decimals. "
+            "Write each term as a double, as in double(args.price) * 2.0."
         )
     if _QUOTED_NUMBER.search(compact):
         yield 'compares with a number in quotes, and as text "20" is above "100". Drop the quotes.'

@@ -77,7 +77,6 @@ def test_the_hash_follows_meaning_and_not_layout(file):
         ("when = \"model.startswith('g')\"", "Did you mean 'startsWith'"),
         ("when = \"model.matches('(')\"", "bad pattern"),
         ('when = "1 > 2"', "never true"),
-        ('when = "args.count * args.price > 100"', "double(args.price)"),
         ('when = "double(args.cents) / 100 > 5"', "as a double"),
         ("when = \"args.amount > '100'\"", "Drop the quotes"),
         ("when = \"!host_in(args.url, ['a.io', 'https://b.io'])\"", "no scheme or port"),

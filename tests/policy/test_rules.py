@@ -186,6 +186,8 @@ def test_a_glob_in_the_allow_list_admits_no_alias():
         ("args.a == 'args.b == 1'", "args.b == 1", "TOOL_BLOCKED"),
         ("type(args.a) == string && args.a == 'x'", 5, None),
         ("double(args.a) * 1.2 > 100", 90, "TOOL_BLOCKED"),
+        ("args.a * 2 > 100", 90, "TOOL_BLOCKED"),
+        ("args.a * 2 > 100", 0.5, "POLICY_ERROR"),
         ("args.a + '/' + args.a == 'x/x'", "x", "TOOL_BLOCKED"),
     ],
 )
