@@ -109,7 +109,7 @@ class Gateway:
         try:
             self._admit_scraper(headers)
         except Refusal as refusal:
-            return await Reply(send, self.settings.read_seconds).fail(refusal)
+            return await Reply(send).fail(refusal)
         self.metrics.held_bytes.set(self.guard.gate.pool.held)
         await respond(send, 200, self.metrics.render(), [("content-type", metrics.CONTENT_TYPE)])
 

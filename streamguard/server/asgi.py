@@ -11,6 +11,12 @@ Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
 Headers = list[tuple[bytes, bytes]]
 
+CLIENT_LEFT = "CLIENT_LEFT"
+CLOSED = "closed"
+"""In a scope's `state`: a future that is done once the connection has closed."""
+STALL_SECONDS = 60.0
+"""How long a client may send or read nothing in the middle of a message."""
+
 
 class Refusal(StreamGuardError):
     """A request that the gateway turns away itself."""
@@ -18,9 +24,6 @@ class Refusal(StreamGuardError):
     def __init__(self, status: int, code: str, message: str) -> None:
         super().__init__(message, code=code)
         self.status = status
-
-
-CLIENT_LEFT = "CLIENT_LEFT"
 
 
 def too_large(limit: int) -> Refusal:
@@ -34,17 +37,20 @@ def header_table(scope: Message) -> dict[str, str]:
     }
 
 
-async def read_body(headers: dict[str, str], receive: Receive, limit: int, seconds: float) -> bytes:
-    """The whole body. One that is announced as too large is refused unread."""
+async def read_body(
+    headers: dict[str, str], receive: Receive, limit: int, seconds: float | None = None
+) -> bytes:
+    """The whole body, within `seconds` if given. One announced as too large is refused unread."""
+    if seconds is not None:
+        try:
+            return await asyncio.wait_for(read_body(headers, receive, limit), seconds)
+        except TimeoutError:
+            raise Refusal(408, "REQUEST_TIMEOUT", f"the body took over {seconds:g} s") from None
     if int(headers.get("content-length", 0)) > limit:
         raise too_large(limit)
     parts, size = [], 0
     while True:
-        try:
-            async with asyncio.timeout(seconds):
-                message = await receive()
-        except TimeoutError:
-            raise Refusal(408, "REQUEST_TIMEOUT", f"nothing came for {seconds:g} s") from None
+        message = await receive()
         if message["type"] != "http.request":
             raise Refusal(499, CLIENT_LEFT, "the client left")
         parts.append(message.get("body", b""))

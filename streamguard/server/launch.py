@@ -56,8 +56,10 @@ class Launch:
         return config, settings
 
     def _stamp(self) -> tuple[int, ...] | None:
+        if self._path is None:
+            return None
         try:
-            found = self._path and self._path.stat()
+            found = self._path.stat()
         except OSError:
             return None
-        return found and (found.st_size, found.st_ino, found.st_mtime_ns, found.st_ctime_ns)
+        return found.st_size, found.st_ino, found.st_mtime_ns, found.st_ctime_ns

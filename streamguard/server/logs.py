@@ -1,7 +1,11 @@
 """The gateway's log: one line an event on standard error, as JSON unless that is a terminal."""
 
+import asyncio
 import logging
 import sys
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import cache
 from pathlib import PurePath
 from traceback import extract_tb
 from typing import Any
@@ -13,18 +17,62 @@ from ..core.log import log
 
 
 def configure(level: str) -> None:
-    stamp = structlog.processors.TimeStamper("iso")
-    render: Any = structlog.processors.JSONRenderer(orjson.dumps)
-    output: Any = structlog.BytesLoggerFactory(sys.stderr.buffer)
+    render: Any = _as_json
     if sys.stderr.isatty():
         render = structlog.dev.ConsoleRenderer(repr_native_str=True)
-        output = structlog.WriteLoggerFactory(sys.stderr)
+    lines = _Lines()
     structlog.configure(
-        processors=[structlog.processors.add_log_level, stamp, render],
+        processors=[structlog.processors.add_log_level, _stamp, render],
         wrapper_class=structlog.make_filtering_bound_logger(level),
-        logger_factory=output,
+        logger_factory=lambda *_: lines,
     )
+    _logger.cache_clear()
     logging.basicConfig(level=logging.WARNING, handlers=[_OtherLibraries()], force=True)
+
+
+def _stamp(_logger: object, _level: str, event: Any) -> Any:
+    event["timestamp"] = datetime.now(UTC)
+    return event
+
+
+def _as_json(_logger: object, _level: str, event: Any) -> bytes:
+    return orjson.dumps(event, default=repr, option=orjson.OPT_UTC_Z)
+
+
+class _Lines:
+    """The lines of one turn of the event loop go out in one write."""
+
+    def __init__(self) -> None:
+        self._waiting: list[bytes] = []
+        self._flush_is_due = False
+
+    def info(self, line: bytes | str) -> None:
+        self._waiting.append(line if isinstance(line, bytes) else line.encode())
+        try:
+            loop = asyncio.get_running_loop()
+        except RuntimeError:
+            return self._flush()
+        if not self._flush_is_due:
+            self._flush_is_due = True
+            loop.call_soon(self._flush)
+
+    debug = warning = error = critical = exception = msg = info
+
+    def _flush(self) -> None:
+        self._flush_is_due = False
+        lines, self._waiting = self._waiting, []
+        with suppress(OSError):  # A full disk or a closed pipe must not fail the request.
+            sys.stderr.buffer.write(b"\n".join([*lines, b""]))
+            sys.stderr.buffer.flush()
+
+
+@cache
+def _logger() -> Any:
+    return structlog.get_logger("streamguard").bind()
+
+
+def log_request(**fields: Any) -> None:
+    _logger().info("gateway.request", **fields)
 
 
 def log_failure(error: BaseException) -> None:

@@ -7,7 +7,6 @@ from typing import Any
 
 import aiohttp
 
-from ..core import log
 from ..core.context import RunState
 from ..core.errors import Stopped, StoreError, StreamGuardError
 from ..core.event import Event
@@ -18,9 +17,8 @@ from ..gate.exchange import govern
 from ..gate.gate import Gate
 from ..gate.stoppable import Stoppable
 from ..gate.upstream import ModelRequest, Release
-from . import callers, forwarding
-from .asgi import CLIENT_LEFT, Message, Receive, Refusal, Send, header_table, read_body
-from .logs import log_failure
+from . import callers, forwarding, logs
+from .asgi import CLIENT_LEFT, CLOSED, Message, Receive, Refusal, Send, header_table, read_body
 from .metrics import Metrics
 from .reply import Reply
 from .runs import TASK_HEADER, Runs, run_for
@@ -43,10 +41,11 @@ class Proxied:
     ) -> None:
         self._gate, self._settings, self._runs, self._session = gate, settings, runs, session
         self._receive = receive
+        self._closed: asyncio.Future[None] = scope["state"][CLOSED]
         self._method: str = scope["method"]
         self._query: str = scope["query_string"].decode(errors="replace")
         self._headers = header_table(scope)
-        self._reply = Reply(send, settings.read_seconds)
+        self._reply = Reply(send)
         name, slash, rest = scope["raw_path"].decode()[1:].partition("/")
         self._target = settings.upstreams.get(name)
         self._path: str = (self._target.base_path if self._target else "") + slash + rest
@@ -64,7 +63,7 @@ class Proxied:
         except StreamGuardError as error:
             await self._fail(error)
         except Exception as error:
-            log_failure(error)
+            logs.log_failure(error)
             await self._fail(Refusal(500, "GATEWAY_ERROR", "the gateway failed; see its log"))
         finally:
             reply.stop_waiting()
@@ -85,7 +84,7 @@ class Proxied:
         fields = {"method": self._method, "upstream": upstream, "format": name, **self._logged}
         fields["kept_alive"] = self._reply.kept_alive
         known = {name: value for name, value in fields.items() if value}
-        log.log("info", "gateway.request", status=status, ms=round(seconds * 1000, 1), **known)
+        logs.log_request(status=status, ms=round(seconds * 1000, 1), **known)
 
     async def _serve(self) -> None:
         headers, target, settings = self._headers, self._target, self._settings
@@ -99,25 +98,22 @@ class Proxied:
         self._logged["task_id"] = run.task_id
         route = self._gate.router.governed_route(self._method, self._path)
         body = await self._read_body()
-        watcher = asyncio.create_task(self._notice_leaving(run))
+        leave = partial(_stop_for_leaving, run)
+        self._closed.add_done_callback(leave)
         try:
             release = await self._in_run(run, client, target, route, body)
         finally:
-            watcher.cancel()
+            self._closed.remove_done_callback(leave)
         if release:
             forwarding.refuse_redirect(release.head.status)
             self._logged["decision_id"] = release.decision_id
             await self._reply.release(release)
 
     async def _read_body(self) -> bytes:
-        limit, seconds = self._settings.max_request_bytes, self._settings.read_seconds
-        body = await read_body(self._headers, self._receive, limit, seconds)
+        limit = self._settings.max_request_bytes
+        body = await read_body(self._headers, self._receive, limit)
         encoding = self._headers.get("content-encoding")
         return forwarding.decoded(body, encoding, limit) if encoding else body
-
-    async def _notice_leaving(self, run: RunState) -> None:
-        await self._receive()  # The body has been read, so only a disconnect can follow.
-        run.stop(Stopped("the client left", code=CLIENT_LEFT))
 
     async def _in_run(
         self, run: RunState, client: str, target: Target, route: Route | None, body: bytes
@@ -163,6 +159,10 @@ class Proxied:
         finally:
             await call.close()
         await self._reply.end()
+
+
+def _stop_for_leaving(run: RunState, _closed: object) -> None:
+    run.stop(Stopped("the client left", code=CLIENT_LEFT))
 
 
 def _likely_format(path: str, headers: dict[str, str]) -> Format:

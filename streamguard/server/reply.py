@@ -8,14 +8,14 @@ from ..core.errors import HoldCapacityExceeded, IncompleteOutput, ReviewPending,
 from ..formats import FORMATS, Format
 from ..formats.format import is_json
 from ..gate.upstream import Head, Release
-from .asgi import CLIENT_LEFT, Headers, Refusal, Send, respond
+from .asgi import CLIENT_LEFT, STALL_SECONDS, Headers, Refusal, Send, respond
 from .forwarding import response_headers
 
 SHUTTING_DOWN = "GATEWAY_SHUTTING_DOWN"
 
-_WRITE_BYTES = 1 << 20
+_WRITE_BYTES = 1 << 18
 _STATUS_BY_CODE = {CLIENT_LEFT: 499, SHUTTING_DOWN: 503, HoldCapacityExceeded.code: 503}
-_RETRIED = (408, 502, 503)
+_RETRIED = (502, 503)
 _NOT_KNOWN_EARLY = (b"content-length", b"content-encoding", b"cache-control", b"x-accel-buffering")
 _UNBUFFERED = [(b"cache-control", b"no-cache, no-transform"), (b"x-accel-buffering", b"no")]
 
@@ -28,9 +28,8 @@ def status_of(error: StreamGuardError) -> int:
 
 
 class Reply:
-    def __init__(self, send: Send, stall_seconds: float) -> None:
+    def __init__(self, send: Send) -> None:
         self._send = send
-        self._stall_seconds = stall_seconds
         self._waiting: asyncio.TimerHandle | asyncio.Task[None] | None = None
         self._stream_type: str | None = None
         """Set while an error can still follow the headers that have gone out."""
@@ -72,7 +71,7 @@ class Reply:
     async def write(self, data: bytes) -> None:
         """Part of the body. A client that has stopped reading must not pin it in memory."""
         try:
-            async with asyncio.timeout(self._stall_seconds):
+            async with asyncio.timeout(STALL_SECONDS):
                 await self._send({"type": "http.response.body", "body": data, "more_body": True})
         except TimeoutError:
             raise Refusal(499, CLIENT_LEFT, "the client stopped reading") from None
@@ -113,6 +112,12 @@ class Reply:
 
 
 def _pieces(blocks: list[bytes]) -> Iterator[bytes]:
+    """Few writes, none so large that copying it delays the first byte."""
+    piece = bytearray()
     for block in blocks:
         for start in range(0, len(block), _WRITE_BYTES):
-            yield block[start : start + _WRITE_BYTES]
+            piece += block[start : start + _WRITE_BYTES]
+            if len(piece) >= _WRITE_BYTES:
+                yield bytes(piece)
+                piece.clear()
+    yield bytes(piece)

@@ -60,7 +60,7 @@ class _Supervisor:
     def __init__(self, launch: Launch, listener: socket.socket) -> None:
         self._launch, self._listener = launch, listener
         self._workers: set[int] = set()
-        self._stopping = False
+        self._stopping = self._file_is_bad = False
 
     def run(self, count: int) -> None:
         for number in _relayed():
@@ -96,8 +96,10 @@ class _Supervisor:
         """A worker's replacement starts from the last good config, whatever the file holds now."""
         launch = self._launch
         if launch.reload_is_due():
+            self._file_is_bad = True
             with suppress(StreamGuardError):
                 launch.config, launch.settings = launch.reread()
+                self._file_is_bad = False
 
     def _reap(self) -> list[tuple[int, int]]:
         from prometheus_client.multiprocess import mark_process_dead
@@ -126,6 +128,8 @@ class _Supervisor:
                 signal.signal(number, signal.SIG_DFL)
             signal.signal(signal.SIGHUP, self._launch.ask_for_reload)
             signal.pthread_sigmask(signal.SIG_UNBLOCK, _relayed())
+            if self._file_is_bad:
+                self._launch.ask_for_reload()  # So that this worker reports it too.
             work()
             status = 0
         except StreamGuardError as error:

@@ -23,7 +23,7 @@ LOG_LEVELS = ("debug", "info", "warning", "error")
 
 _OWN_PATHS = ("healthz", "readyz", "metrics", "review")
 _WHOLE_NUMBERS = ("workers", "max_request_bytes")
-_SECONDS = ("keep_alive_seconds", "stop_seconds", "drain_seconds", "read_seconds")
+_SECONDS = ("keep_alive_seconds", "stop_seconds", "drain_seconds")
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +53,6 @@ class Settings:
     """As a digest."""
     allow_hosts: tuple[str, ...] = ()
     max_request_bytes: int = 64 << 20
-    read_seconds: float = 60.0
     keep_alive_seconds: float = 15.0
     stop_seconds: float = 60.0
     drain_seconds: float = 25.0

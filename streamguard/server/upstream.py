@@ -92,8 +92,14 @@ class ProviderCall:
 
     async def next_chunk(self) -> bytes:
         """Whatever has arrived; empty at the end."""
+        content = self._response.content
+        # aiohttp runs its parser again for each HTTP chunk that it hands over, even at the end.
+        if content.is_eof() and not content.exception() and getattr(content, "_buffer", None):
+            rest = b"".join(content._buffer)
+            content._buffer.clear()
+            return rest
         try:
-            return await self._response.content.readany()  # type: ignore[no-any-return]
+            return await content.readany()  # type: ignore[no-any-return]
         except _FAILURES as error:
             cause = type(error).__name__
             raise IncompleteOutput(f"the connection broke mid-response ({cause})") from None

@@ -1,6 +1,7 @@
 """One process that serves: it starts, reloads, and drains when it is told to stop."""
 
 import asyncio
+import gc
 import os
 import signal
 import socket
@@ -21,6 +22,7 @@ from .settings import Settings
 _IDLE_SECONDS = 75
 """Longer than clients and load balancers keep a connection, so that they close it first."""
 _ABORT_SECONDS = 5.0
+_ALLOCATIONS_PER_COLLECTION = 5000
 
 
 def run(launch: Launch, listener: socket.socket, supervisor: int | None = None) -> None:
@@ -62,6 +64,9 @@ class _Server(uvicorn.Server):
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
+        # What has been loaded so far lives as long as the process, so no collection need visit it.
+        gc.freeze()
+        gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
         self._upkeep = asyncio.create_task(self._keep_up())
         host, port = (sockets or [])[0].getsockname()[:2]
         scheme = "https" if self.config.ssl else "http"

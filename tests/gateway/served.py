@@ -29,7 +29,12 @@ literal = ["lawsuit"]
 action = "review"
 
 [[rule]]
-id = "no-shell"
+id = "names"
+literal = ["Voldemort"]
+action = "redact"
+
+[[rule]]
+id = "no-launches"
 tool = "launch"
 action = "reject"
 """

@@ -5,6 +5,7 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
@@ -133,6 +134,7 @@ def test_workers_add_up_their_metrics_and_are_replaced(tmp_path, provider, upstr
         eventually(lambda: len(served.events("gateway.reloaded")) == 2)
         served.process.send_signal(signal.SIGHUP)
         eventually(lambda: len(served.events("gateway.reloaded")) >= 4)
+        time.sleep(0.5)  # The supervisor reads the file too, and does not say when it has.
         served.rewrite("[[rule")
 
         os.kill(first, signal.SIGKILL)
@@ -143,6 +145,7 @@ def test_workers_add_up_their_metrics_and_are_replaced(tmp_path, provider, upstr
         assert total(served, "decisions_total", code="CODENAME") == 1
         assert total(served, "tokens_total", direction="input") == 42
         assert total(served, "requests_in_flight") == 0
+        eventually(lambda: total(served, "config_stale") == 2)
         served.process.terminate()
         assert served.process.wait(20) == 0
         assert not is_listening(served)

@@ -1,9 +1,11 @@
 """What reaches the provider, what comes back, and what is turned away."""
 
 import gzip
+import itertools
 import json
 import socket
 import ssl
+import sys
 
 import pytest
 import trustme
@@ -22,9 +24,9 @@ def raw(gateway, request):
         return connection.recv(65_536)
 
 
-def post(target, *headers):
-    lines = [f"POST {target} HTTP/1.1", "Host: localhost", f"Content-Length: {len(BODY)}", *headers]
-    return "\r\n".join([*lines, "", ""]).encode() + BODY
+def post(target, *headers, body=BODY):
+    lines = [f"POST {target} HTTP/1.1", "Host: localhost", f"Content-Length: {len(body)}", *headers]
+    return "\r\n".join([*lines, "", ""]).encode() + body
 
 
 @pytest.mark.parametrize("chunks", [3, 6000])
@@ -38,6 +40,11 @@ def test_the_release_is_the_providers_own_bytes(gateway, provider, chunks):
     assert len(response.headers["x-streamguard-decision"]) == 32
     sent = provider.requests[0]
     assert (sent.target, sent.body) == ("/v1/chat/completions?api-version=1%202", BODY)
+
+
+def test_a_redacted_response_has_its_own_length(gateway, provider):
+    provider.script(Reply("ask for Voldemort today", encoding="gzip"))
+    assert gateway.chat().json()["choices"][0]["message"]["content"] == "ask for [REDACTED] today"
 
 
 def test_a_denial_has_a_code_and_a_decision_in_the_evidence(gateway, provider):
@@ -195,12 +202,12 @@ def test_what_is_too_large_is_refused_before_it_has_arrived(gateway, provider):
     assert raw(gateway, post(CHAT, "X-Long: " + "a" * 8000)).startswith(b"HTTP/1.1 200")
 
 
-@pytest.mark.parametrize("stall_after", [BEFORE_HEADERS, 3])
-def test_a_client_that_leaves_closes_the_upstream_and_is_counted(gateway, provider, stall_after):
-    provider.script(Reply("some words " * 9, stall_after=stall_after))
-    task = f"left{stall_after}"
+@pytest.mark.parametrize(("stall", "size"), [(BEFORE_HEADERS, 0), (3, 0), (3, 100_000)])
+def test_a_client_that_leaves_closes_the_upstream_and_is_counted(gateway, provider, stall, size):
+    provider.script(Reply("some words " * 9, stall_after=stall))
+    task = f"left{stall}{size}"
     with socket.create_connection(("127.0.0.1", gateway.port)) as connection:
-        connection.sendall(post(CHAT, f"x-streamguard-task: {task}"))
+        connection.sendall(post(CHAT, f"x-streamguard-task: {task}", body=BODY.ljust(size)))
         provider.wait_until(lambda: provider.open_responses == 1)
     provider.wait_until(lambda: provider.open_responses == 0)
     eventually(lambda: gateway.events("gateway.request")[-1].get("task_id") == f"local/{task}")
@@ -208,6 +215,34 @@ def test_a_client_that_leaves_closes_the_upstream_and_is_counted(gateway, provid
     assert gateway.usage(f"local/{task}").calls == 1
     provider.script("hello")
     assert gateway.chat(task=task).status_code == 200
+
+
+QUICK_STALL = """
+import sys
+from streamguard.cli import main
+from streamguard.server import asgi
+asgi.STALL_SECONDS = 0.5
+main(["serve", *sys.argv[1:]])
+"""
+
+
+def test_a_client_that_stalls_is_dropped(tmp_path, provider, upstream_flag):
+    provider.script(RawReply(itertools.repeat(b"x" * 65_536, 1000), content_type="text/plain"))
+    listing = b"GET /up/v1/models HTTP/1.1\r\nHost: localhost\r\n\r\n"
+    command = [sys.executable, "-c", QUICK_STALL]
+    with serving(tmp_path, None, upstream_flag, command=command) as served:
+        clients = [socket.create_connection(("127.0.0.1", served.port), 10) for _ in range(4)]
+        for client, sent in zip(
+            clients, (b"", post(CHAT)[:30], post(CHAT)[:-1], listing), strict=True
+        ):
+            client.sendall(sent)
+        assert [client.recv(1) for client in clients[:3]] == [b""] * 3
+        eventually(lambda: [event["status"] for event in served.requests()] == [499, 499])
+        provider.wait_until(lambda: provider.open_responses == 0)
+        for client in clients:
+            client.close()
+        provider.script(Reply("slow", delay=0.2))
+        assert served.chat(stream=True).status_code == 200
 
 
 def test_it_runs_with_no_config_file_and_checks_certificates(tmp_path):

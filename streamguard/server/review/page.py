@@ -20,7 +20,6 @@ ROOT = "/review"
 
 _ROWS = 50
 _FORM_BYTES = 32_768
-_FORM_SECONDS = 30.0
 _ITEM = re.compile(r"/([0-9a-f]{32})")
 _OWN_PAGE = re.compile(rf"{ROOT}(/[0-9a-z]+)?")
 _HTML = "text/html; charset=utf-8"
@@ -72,7 +71,7 @@ class ReviewPage:
         try:
             if request.method == "POST":
                 _refuse_other_sites(headers)
-                body = await read_body(headers, receive, _FORM_BYTES, _FORM_SECONDS)
+                body = await read_body(headers, receive, _FORM_BYTES)
                 request.values = _fields(body)
             response = await self._route(request)
         except Refusal as refusal:
@@ -140,7 +139,7 @@ class ReviewPage:
         return await _page(
             request,
             "queue",
-            items=[item_of(review) for review in pending[:_ROWS]],
+            items=await asyncio.to_thread(lambda: [item_of(each) for each in pending[:_ROWS]]),
             has_more=len(pending) > _ROWS,
             task=task,
             decided=await store.get(decided) if decided else None,
