@@ -141,8 +141,7 @@ class MessagesAssembler(Assembler):
             block.call = call = out.call(hosted)
             call.id = string(content, "id")
             call.name(take(content, "name", str))
-            arguments = content.pop("input", None)
-            if arguments not in (None, {}):
+            if arguments := content.pop("input", None):
                 call.values.append(arguments)
         elif kind == "redacted_thinking":
             out.opaque("redacted_thinking", take(content, "data", str))

@@ -13,9 +13,12 @@ class ChatCalls:
     def __init__(self, out: Transcript) -> None:
         self.out = out
         self._calls: dict[tuple[int, Hashable], Call] = {}
+        """By choice, and by the call's number or its id."""
+        self._latest: dict[int, Call] = {}
+        self._just_begun: set[Call] = set()
 
-    def _call(self, index: int, key: Hashable, fresh: bool = False) -> Call:
-        if fresh or (index, key) not in self._calls:
+    def _call(self, index: int, key: Hashable) -> Call:
+        if (index, key) not in self._calls:
             self._calls[index, key] = self.out.call()
         return self._calls[index, key]
 
@@ -26,7 +29,7 @@ class ChatCalls:
         if position is None:
             call = self._streamed_call(index, entry.get("index"), call_id, function)
         else:
-            call = self._call(index, position)
+            call = self._whole_call(index, position, call_id)
         call.id = call.id or call_id
         self._function(call, function, position is not None)
         take_thought_signature(self.out, entry)
@@ -36,23 +39,31 @@ class ChatCalls:
         """The older form, of a single call."""
         self._function(self._call(index, "function_call"), function, whole)
 
+    def _whole_call(self, index: int, position: int, call_id: str | None) -> Call:
+        """In a stream it repeats a call, whose number need not be its position."""
+        placed = self._calls.get((index, position))
+        if placed and placed.id == call_id:
+            return placed
+        return (call_id and self._calls.get((index, call_id))) or self._call(index, position)
+
     def _streamed_call(self, index: int, key: object, call_id: str | None, function: Json) -> Call:
-        """Some vendors leave out the call's index, or give every call the same one."""
+        """Some vendors leave out the call's number or id, or give every call the same one."""
         numbered = isinstance(key, int)
-        key = key if numbered else None
-        current = self._calls.get((index, key if numbered else "latest"))
-        if current is None:
-            call = self._call(index, key)
-        elif not numbered and (index, call_id) in self._calls and call_id:
-            call = self._calls[index, call_id]
-        elif self._begins_another(current, call_id, function, numbered):
-            call = self._call(index, key, fresh=True)
+        if numbered:
+            call = self._calls.get((index, key))
         else:
-            call = current
-        if self._calls.get((index, "latest")) is not call:
+            call = self._calls.get((index, call_id)) or self._latest.get(index)
+        if call is None or self._begins_another(call, call_id, function, numbered):
+            call = self.out.call()
+            self._just_begun.add(call)
+        else:
+            self._just_begun.discard(call)
+        if self._latest.get(index) is not call:
             self.out.unrepeatable = True
-            self._calls[index, "latest"] = call
-        if call_id and not numbered:
+            self._latest[index] = call
+        if numbered:
+            self._calls[index, key] = call
+        if call_id:
             self._calls[index, call_id] = call
         return call
 
@@ -61,14 +72,17 @@ class ChatCalls:
     ) -> bool:
         """A name may open the next call, continue this one's name, or repeat it."""
         name, arguments = string(function, "name"), string(function, "arguments")
-        if not name or not current.names or (call_id and call_id == current.id):
+        if not name or not current.names:
+            return False
+        same_name, same_id = name == current.names[0], bool(call_id) and call_id == current.id
+        if same_name and same_id and current not in self._just_begun:
             return False
         self.out.unrepeatable = True
-        set_apart = bool(call_id and current.id) or not numbered
-        if name == current.names[0] and not (arguments or "{").lstrip().startswith("{"):
+        if same_name and not (arguments or "{").lstrip().startswith("{"):
             return False
+        set_apart = not same_id and (bool(call_id and current.id) or not numbered)
         written = "".join(current.text.versions()).rstrip()
-        if name != current.names[0] or not written:
+        if not (same_name and written):
             return set_apart or bool(written)
         ended = written.endswith("}") and isinstance(parse_arguments(written), dict)
         return ended and (set_apart or bool(arguments))
@@ -82,9 +96,11 @@ class ChatCalls:
             call.names[0] += name
         for field in ("arguments", "input"):
             self.out.write(call.text, take(function, field, str), whole)
-        if isinstance(function.get("arguments"), dict | list):
+        if isinstance(function.get("arguments"), dict | list) and (
+            given := function.pop("arguments")
+        ):
             self.out.unrepeatable = True
-            call.values.append(function.pop("arguments"))
+            call.values.append(given)
         self.out.rest(function, _CALL, (call, "function"))
 
 

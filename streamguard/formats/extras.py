@@ -20,8 +20,6 @@ _CONTAINERS = (dict, list)
 _NUMBERS = (int, float)
 _ENCRYPTED = frozenset({"encrypted_content", "encrypted_index", "encrypted_stdout"})
 _FREE_FORM = frozenset({"args", "arguments", "input", "json", "response"})
-_MAY_HOLD_MEDIA = frozenset({"images", "server_tools"})
-_IMAGE_KINDS = (None, "image", "image_url", "input_image", "computer_screenshot")
 _SMALLEST_SHOWN = 10**7
 """Smaller numbers are counts, offsets and token ids."""
 
@@ -79,7 +77,7 @@ class Extras:
         if may_repeat and self._last_lists.get(key) == value:
             return
         if isinstance(value, str) and value not in WORDS:
-            if self._as_blob(label, {}, key, value):
+            if self._as_blob(label, {}, None, key, value):
                 return
             self._join(label, value, (scope, key))  # A new kind of delta may reuse a known name.
         self.show(label, value, (scope, key))
@@ -116,9 +114,9 @@ class Extras:
             if key not in WORDS:
                 self.note(label, key)
                 self.unknown(label, value, (place, key), depth)
-            elif not value or (label == "usage" and isinstance(value, _NUMBERS)):
+            elif not value or (type(value) is int and value < _SMALLEST_SHOWN):
                 continue
-            elif not (isinstance(value, str) and self._as_blob(label, members, key, value)):
+            elif not (isinstance(value, str) and self._as_blob(label, members, place, key, value)):
                 if "index" in members and isinstance(value, str) and key != "type":
                     self._join(label, value, (place, key))
                 if key in _FREE_FORM:
@@ -133,16 +131,12 @@ class Extras:
             if digits[0] != "1" or len(digits) not in (10, 13, 16, 19):
                 self.note(label, digits)
 
-    def _as_blob(self, label: str, members: Json, key: str, value: str) -> bool:
+    def _as_blob(self, label: str, members: Json, place: Hashable, key: str, value: str) -> bool:
         if key in _ENCRYPTED:
             self.opaque(key, value)
-        elif label not in _MAY_HOLD_MEDIA:
-            return False
-        elif key in ("url", "image_url") and (prefix := media.DATA_URL.match(value)):
-            if members.get("type") not in _IMAGE_KINDS:
-                return False  # The address of a page to open is the model's own text.
+        elif _is_image_address(members, place, key) and (prefix := media.DATA_URL.match(value)):
             self.binary(prefix[1], value[prefix.end() :])
-        elif key == "data" and members.get("type") == "base64":
+        elif key == "data" and label == "server_tools" and members.get("type") == "base64":
             self.binary(string(members, "media_type"), value)
         else:
             return False
@@ -228,6 +222,13 @@ class Extras:
 
     def media(self) -> list[Media]:
         return list({blob.describe(): None for blob in self._blobs.values()})
+
+
+def _is_image_address(members: Json, place: Hashable, key: str) -> bool:
+    """Any other address is text, which a model may have written."""
+    if key != "url":
+        return key == "image_url"
+    return members.get("type") == "image" or (type(place) is tuple and place[-1] == "image_url")
 
 
 def _numbered(items: list[Any]) -> Iterator[tuple[int, Any]]:

@@ -9,7 +9,7 @@ from ..core import jsonio
 from ..core.event import ToolCall
 from .assembler import Assembler
 from .framing import BOM, sse
-from .parsing import Json, load, shallow
+from .parsing import NOT_JSON, Json, load, shallow
 from .reader import ErrorReader, Framings, ResponseReader
 from .reading import Reader, RequestInfo
 from .transcript import Transcript
@@ -49,7 +49,9 @@ class Format(ABC):
             request = orjson.loads(body)
         except ValueError:
             request = load(body.removeprefix(BOM))
-        return self._describe(path, request if isinstance(request, dict) else {}, body)
+        info = self._describe(path, request if isinstance(request, dict) else {}, body)
+        info.unreadable = request is NOT_JSON and bool(body.strip())
+        return info
 
     @abstractmethod
     def _describe(self, path: str, request: Json, body: bytes) -> RequestInfo: ...

@@ -167,6 +167,8 @@ class ServerSentEvents(Framing):
                 after += buffer[after] == _LF
             if end == start:
                 return after
+            if after < size and buffer[after] == _LF:
+                return after + 1
             start = after
 
     def decode(self, unit: bytes) -> Decoded:
@@ -174,6 +176,9 @@ class ServerSentEvents(Framing):
             line = unit[6:].rstrip()
             if _LF not in line and _CR not in line:
                 return None, parse(line)
+        elif unit == b"data: [DONE]\n\n":
+            self.assembler.done()
+            return None, NOTHING
         name, data, strays = None, [], []
         for line in unit.splitlines():
             if not line:

@@ -4,16 +4,15 @@ from dataclasses import replace
 from typing import Any
 
 from ..core import jsonio
-from ..core.event import Channel, ToolCall
+from ..core.event import ToolCall
 from ..core.usage import Usage
 from .assembler import Assembler, tokens
-from .chat_calls import ChatCalls, take_thought_signature
+from .chat_messages import ChatMessages
 from .extras import Fields
 from .format import Format, hosted_tool
 from .logprobs import Logprobs
 from .parsing import Json, count, dig, objects, string, take, take_objects
 from .reading import RequestInfo
-from .text import Text
 from .transcript import Transcript
 
 _BODY = Fields(
@@ -32,16 +31,6 @@ _CHOICE = Fields(
     usage="usage",
     filters="content_filter_results content_filter_result content_filter_offsets",
 )
-_MESSAGE = Fields(
-    "message",
-    "role channel token_id",
-    citations="annotations",
-    server_tools="executed_tools",
-    images="images",
-)
-_PART = Fields("message.content", "closed", images="image_url")
-_DETAIL = Fields("message.reasoning_details", "type id index format provider")
-_AUDIO = Fields("message.audio", "id expires_at")
 _LOGPROBS = Fields("logprobs")
 _PARTS = ("prompt_tokens", "completion_tokens")
 
@@ -58,11 +47,7 @@ class ChatAssembler(Assembler):
         self._finished_choices: set[int] = set()
         self._recurrences = 0
         """How often an index has come again, once there are several."""
-        self._without_deltas: set[int] = set()
-        self._calls = ChatCalls(out)
-        self._reasoning_field: dict[int, str] = {}
-        self._details: dict[int, set[Text]] = {}
-        """Each choice's reasoning details since its last signature."""
+        self._messages = ChatMessages(out)
         self._logprobs = Logprobs(out)
 
     @staticmethod
@@ -157,18 +142,22 @@ class ChatAssembler(Assembler):
             out.unrepeatable = True
             self._recurrences += index in out.choices
         if index not in out.choices:
-            out.add_choice(index, may_merge=bool(dig(choice, "delta", "content")))
-        if reason := choice.get("finish_reason"):
+            out.unrepeatable |= bool(out.choices)
+            out.add_choice(index, may_merge=bool(index and dig(choice, "delta", "content")))
+        reason = choice.get("finish_reason")
+        if last := bool(reason) and reason != "null":
             self._finished_choices.add(index)
         if reason == "error" or choice.get("error"):
             self.fail(choice.get("error"))
         delta = take(choice, "delta", dict)
         if "message" in choice and (message := take(choice, "message", dict)):
-            self._whole_message(index, message, delta, bool(reason))
+            if not self._plain:
+                self._messages.note_streamed(index, message, delta, last)
+            self._messages.read(index, message, True)
         if delta:
-            self._message(index, delta, False)
+            self._messages.read(index, delta, False)
         if "text" in choice:  # Together repeats the delta here.
-            out.add(out.repeat(index, "text", "choice"), take(choice, "text", str))
+            out.add(out.aside("choice.text", index), take(choice, "text", str))
         if "usage" in choice:  # Moonshot reports it here.
             self._note_counts(None if self._counted else choice["usage"])
         if choice.get("logprobs") and (logprobs := take(choice, "logprobs", dict)):
@@ -181,84 +170,6 @@ class ChatAssembler(Assembler):
             out.echo(choice.get("token_ids"))
             out.unrepeatable |= "token_id" in (delta or ())
         out.rest(choice, _CHOICE, index)
-
-    def _whole_message(self, index: int, message: Json, delta: Json | None, last: bool) -> None:
-        """In a stream, `message` is all the text so far, or else the same as a delta."""
-        out = self.out
-        out.unrepeatable = True
-        content = string(message, "content")
-        if content and delta and content == delta.get("content"):
-            out.add(out.repeat(index, "text", "message"), message.pop("content"))
-        elif delta is None and not self._plain and (index in self._without_deltas or not last):
-            self._without_deltas.add(index)
-            out.unknown("message", content, index)
-        self._message(index, message, True)
-
-    def _message(self, index: int, message: Json, whole: bool) -> None:
-        out = self.out
-        if content := take(message, "content", str):
-            out.write(out.part(index, "text"), content, whole)
-        if message.get("role") == "assistant":
-            del message["role"]
-        if any(message.values()):
-            self._beyond_text(index, message, whole)
-        if message:
-            out.rest(message, _MESSAGE, index)
-
-    def _beyond_text(self, index: int, message: Json, whole: bool) -> None:
-        out = self.out
-        if refusal := take(message, "refusal", str):
-            out.write(out.part(index, "refusal"), refusal, whole)
-        for field in ("reasoning_content", "reasoning", "reasoning_text"):
-            if reasoning := take(message, field, str):
-                out.write(self._reasoning(index, field), reasoning, whole)
-        for part in take_objects(message, "content"):
-            self._part(index, part, "text")
-        for field in ("reasoning_details", "thinking_blocks"):
-            for position, detail in enumerate(take_objects(message, field)):
-                self._detail(index, detail, field, position if whole else None)
-        take_thought_signature(out, message)
-        for position, call in enumerate(take_objects(message, "tool_calls")):
-            self._calls.read(index, call, position if whole else None)
-        if function := take(message, "function_call", dict):
-            self._calls.read_function_call(index, function, whole)
-        if audio := take(message, "audio", dict):
-            out.spoken = True
-            out.write(out.repeat(index, "text", None), take(audio, "transcript", str), whole)
-            out.binary("audio", take(audio, "data", str), index)
-            out.rest(audio, _AUDIO, index)
-
-    def _reasoning(self, index: int, field: str) -> Text:
-        if self._reasoning_field.setdefault(index, field) == field:
-            return self.out.part(index, "reasoning")
-        return self.out.repeat(index, "reasoning", field)
-
-    def _part(self, index: int, part: Json, channel: Channel) -> None:
-        out = self.out
-        if part.get("type") in ("text", "thinking", "refusal"):
-            del part["type"]
-        out.add(out.part(index, channel), take(part, "text", str))
-        out.add(out.part(index, "refusal"), take(part, "refusal", str))
-        out.add(out.part(index, "reasoning"), take(part, "thinking", str))
-        if channel == "text":
-            for inner in take_objects(part, "thinking"):
-                self._part(index, inner, "reasoning")
-        out.sign(take(part, "signature", str), out.part(index, "reasoning"))
-        out.rest(part, _PART, index)
-
-    def _detail(self, index: int, detail: Json, source: str, position: int | None) -> None:
-        out = self.out
-        key = source, count(detail, "index") if position is None else ("whole", position)
-        texts = self._details.setdefault(index, set())
-        for field in ("text", "summary", "thinking"):
-            if value := take(detail, field, str):
-                texts.add(text := out.repeat(index, "reasoning", (key, field)))
-                out.write(text, value, position is not None)
-        if signature := take(detail, "signature", str):
-            out.sign(signature, out.part(index, "reasoning"), *texts)
-            texts.clear()
-        out.opaque("encrypted_reasoning", take(detail, "data", str))
-        out.rest(detail, _DETAIL, index)
 
 
 class OpenAIChat(Format):

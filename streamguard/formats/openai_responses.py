@@ -158,7 +158,8 @@ class ResponsesAssembler(Assembler):
 
     def _copy(self, subject: str, stage: Stage, event: Json) -> bool:
         if subject == "output_item":
-            self._items.read(self._items.of(event), take(event, "item", dict) or {}, stage)
+            item = self._items.announced(event) if stage == "added" else self._items.of(event)
+            self._items.read(item, take(event, "item", dict) or {}, stage)
         elif subject in ("content_part", "reasoning_summary_part"):
             field = "content" if subject == "content_part" else "summary"
             item, part = self._items.of(event), take(event, "part", dict) or {}

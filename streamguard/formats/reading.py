@@ -16,6 +16,8 @@ class RequestInfo:
     hosted_tools: list[ToolCall] = field(default_factory=list)
     body_with_usage: bytes | None = field(default=None, repr=False)
     """The body asking for usage, for a chat stream whose caller did not ask."""
+    unreadable: bool = False
+    """The body is no JSON that we can parse, so it may name hosted tools that we do not see."""
 
 
 @dataclass(slots=True)

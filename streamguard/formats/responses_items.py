@@ -65,17 +65,30 @@ class Items:
         self.logprobs = Logprobs(out)
         self._items: dict[Hashable, Item] = {}
         self._by_id: dict[str, Item] = {}
+        self._index_reused = False
         self._answered: set[str | None] = set()
         """The shell calls whose output is in the response too, and so ran at the provider."""
 
     def of(self, event: Json) -> Item:
         index = event.get("output_index")
-        key = index if isinstance(index, int) else string(event, "item_id")
-        if key is None:
-            key = string(event, "item", "id")
-        # Without an index the id says where the text goes, so a shortcut must not skip it.
-        self.out.unrepeatable |= not isinstance(key, int)
-        return self._items.get(key) or self._items.setdefault(key, Item())
+        if isinstance(index, int) and not self._index_reused:
+            return self._items.get(index) or self._items.setdefault(index, Item())
+        # Here the id says where the text goes, so a shortcut must not skip it.
+        self.out.unrepeatable = True
+        name = _id_in(event)
+        key = index if isinstance(index, int) else name
+        return self._by_id.get(name or "") or self._items.setdefault(key, Item())
+
+    def announced(self, event: Json) -> Item:
+        """The item of an `output_item.added` event. Some servers give every item one index."""
+        index, entry = event.get("output_index"), event.get("item")
+        item = self._items.get(index) if isinstance(index, int) else None
+        if item is None or item.kind is None or not _differs(item, entry):
+            return self.of(event)
+        self._index_reused = True
+        self._items["earlier", len(self._items)] = item
+        item = self._items[index] = Item()
+        return item
 
     def call(self, item: Item, kind: str) -> Call:
         item.call = item.call or self.out.call(hosted=kind == "mcp_call")
@@ -199,6 +212,16 @@ def _take_arguments(item: Item, call: Call, value: Any, stage: Stage) -> None:
         item.draft = value
     else:
         call.values.append(value)
+
+
+def _id_in(event: Json) -> str | None:
+    entry = event.get("item")
+    return string(event, "item_id") or string(entry, "id") or string(entry, "call_id")
+
+
+def _differs(item: Item, entry: Any) -> bool:
+    ids = {string(entry, "call_id"), item.call and item.call.id} - {None}
+    return string(entry, "type") != item.kind or len(ids) > 1
 
 
 def _is_call(entry: Json) -> bool:

@@ -74,7 +74,9 @@ _PASSING = [
     f"POST /(files(:register)?|uploads(/{_ID}/(parts|complete|cancel))?)",
     f"GET /files(/{_NAME})?",
     # Stores of uploaded material
-    f"GET|POST /{_STORES}(/{_NAME})?",
+    f"GET /{_STORES}(/{_NAME})?",
+    f"POST /({_STORES}|vector_stores/{_NAME}|skills/{_ID}/versions)",
+    f"PATCH /cachedContents/{_NAME}",
     f"GET|POST /vector_stores/{_ID}/file_batches(/{_ID}(/cancel)?)?",
     f"POST /fileSearchStores/{_ID}:(uploadToFileSearchStore|importFile)",
     f"GET /fileSearchStores/{_ID}/(documents|(upload/)?operations)(/{_NAME})?",

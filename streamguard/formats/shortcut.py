@@ -27,8 +27,9 @@ _WORTH_COMPILING = 32
 
 _met: set[int] = set()
 """Hashes of the shapes that this process has met."""
-_recent: dict[object, list[tuple[re.Pattern[bytes], Shape]]] = {}
-"""The latest shapes of each format and framing. Trying them is cheaper than finding a shape."""
+_recent: dict[object, list[tuple[re.Pattern[bytes], Shape, int]]] = {}
+"""The latest shapes of each format and framing, and how many texts each holds. Trying them is
+cheaper than finding a shape."""
 
 _first_group = itemgetter(1)
 
@@ -126,10 +127,9 @@ class Shortcut:
             self._adopt(shape, targets, touched)
 
     def _recognise(self, unit: bytes, fragments: list[str]) -> tuple[Shape, list[str]] | None:
-        for pattern, shape in _recent.get((type(self._assembler), type(self._framing)), ()):
+        for pattern, shape, places in _recent.get((type(self._assembler), type(self._framing)), ()):
             if match := pattern.fullmatch(unit):
                 groups = _decoded(match.groups())
-                places = sum(type(item) is int for item in shape)
                 if places == len(fragments) and sorted(groups) == sorted(set(fragments)):
                     return shape, groups
         return None
@@ -158,7 +158,7 @@ class Shortcut:
             at = pattern.groupindex["scores"] - 1
             return shape, _decoded([*match.groups()[:at], b"", *match.groups()[at + 1 :]])
         kind = assembler, type(self._framing)
-        _recent[kind] = [(pattern, shape), *_recent.get(kind, [])[:7]]
+        _recent[kind] = [(pattern, shape, len(fragments)), *_recent.get(kind, [])[:7]]
         return shape, _decoded(match.groups())
 
     def _adopt(self, shape: Shape, targets: list[list[Text]], touched: set[Text]) -> None:

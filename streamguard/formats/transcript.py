@@ -155,8 +155,12 @@ class _Builder:
     def _channels(self) -> None:
         parts, copies = _grouped(self._source._parts), _grouped(self._source._copies)
         choices = sorted(self._source.choices)
+        used = {channel for _, channel in (*parts, *copies)}
         for channel in _CHANNELS:
             strings: list[str] = getattr(self._output, channel)
+            if channel not in used:
+                strings += [""] * len(choices)
+                continue
             differing: dict[str, None] = {}
             for choice in choices:
                 own, repeats = parts.get((choice, channel)), copies.get((choice, channel), [])
@@ -206,6 +210,8 @@ class _Builder:
         for call in self._source.calls:
             name, *other_names = call.names or [""]
             arguments, *differing = self._arguments(call)
+            if not (name or call.id or differing) and arguments == {}:
+                continue  # Some servers write an empty call in place of null.
             forms = [(name, arguments), *((other, arguments) for other in other_names)]
             forms += ((name, other) for other in differing)
             for name, arguments in forms:

@@ -13,9 +13,10 @@ container_id content content_filter content_filter_offsets content_filter_raw co
 content_filter_results content_filters context context_details cost cost_details cost_in_usd_ticks
 current_turn all_turns custom data date default delta description detailed detected developer diff
 effort encrypted_content end_index end_offset error executed_tools execution expires_at explicit
-failed file_citation file_id file_path filename filtered final_answer finish_reason format function
-function_call generate_summary hate high id image image_gen image_tokens image_url images implicit
-in_progress incomplete incomplete_details index input input_text input_tokens input_tokens_cost
+failed file file_citation file_id file_path filename filtered final_answer finish_reason format
+function function_call generate_summary hate high id image image_gen image_tokens image_url images
+implicit in_progress incomplete incomplete_details index input input_text input_tokens
+input_tokens_cost
 input_tokens_details is_byok jailbreak last_updated logprob logprobs logs low max_output_tokens
 medium message metadata minimal mode model models moderation name none num_requests
 num_server_side_tools_used num_sources_used object operation output output_text output_tokens

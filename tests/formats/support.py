@@ -12,6 +12,9 @@ from streamguard.core.event import Event
 from streamguard.formats import FORMATS, redact
 
 FIXTURES = Path(__file__).resolve().parents[2] / "fixtures" / "streams"
+PIECES = [f"w{number} " for number in range(90)]
+CARD = 4242424242424242
+BLOB = "QUJD" * 99
 
 
 @dataclass(repr=False)
@@ -178,6 +181,22 @@ def chat_call(*fragments):
     first = {"tool_calls": [{"index": 0, "id": "a", "function": {"name": "f"}}]}
     rest = [{"tool_calls": [{"index": 0, "function": {"arguments": part}}]} for part in fragments]
     return chat(first, *rest)
+
+
+def responses(*events, output=()):
+    end = {"type": "response.completed", "response": {"output": list(output)}}
+    return sse(
+        *({"type": f"response.{kind}", "output_index": 0} | more for kind, more in events), end
+    )
+
+
+def gemini(*steps):
+    return sse(
+        *(
+            {"candidates": [{"content": {"parts": parts}, "finishReason": reason}]}
+            for parts, reason in steps
+        )
+    )
 
 
 def nodes(value, path=()):

@@ -10,12 +10,16 @@ from streamguard.formats import FORMATS, CannotRedact, redact
 from streamguard.testing import Reply, ScriptedProvider, render
 from tests.formats.sdks import sdk_reads
 from tests.formats.support import (
+    BLOB,
     chat,
     chat_call,
     chunk,
+    compact,
     fixture,
+    gemini,
     nodes,
     read,
+    responses,
     sees,
     sse,
     strings,
@@ -191,3 +195,38 @@ def test_a_redacted_error_stays_the_providers_error(tmp_path):
             with pytest.raises(openai.InternalServerError, match=r"Contact \[REDACTED\]"):
                 client.chat.completions.create(model="m", messages=[])
             assert client.chat.completions.create(model="m", messages=[]).choices
+
+
+def test_only_the_signed_block_is_beyond_redaction():
+    blocks = [
+        {"type": "thinking", "thinking": "signed words", "signature": BLOB},
+        {"type": "redacted_thinking", "data": BLOB},
+        {"type": "thinking", "thinking": " a secret"},
+    ]
+    body = compact({"type": "message", "content": blocks})
+    assert b"secret" not in without("anthropic", body, "secret")
+    with pytest.raises(CannotRedact, match="signed"):
+        without("anthropic", body, "words a")
+
+
+def test_a_summary_beside_ciphertext_can_be_redacted():
+    summary = [{"type": "summary_text", "text": "a secret"}]
+    item = {"type": "reasoning", "summary": summary, "encrypted_content": BLOB}
+    thought, call = {"text": "a secret", "thought": True}, {"functionCall": {"name": "f"}}
+    bodies = {
+        "openai-responses": responses(output=[item]),
+        "gemini": gemini(([thought, call | {"thoughtSignature": BLOB}], "STOP")),
+    }
+    for name, body in bodies.items():
+        redacted = without(name, body, "secret")
+        assert b"secret" not in redacted and BLOB.encode() in redacted
+
+
+@pytest.mark.parametrize("index", [0, 1])
+def test_reasoning_that_a_gateway_passes_on_signed_is_refused(index):
+    text, signature = {"index": 0, "text": "a secret"}, {"index": index, "signature": BLOB}
+    body = chat(
+        {"reasoning": "a secret", "reasoning_details": [text]}, {"reasoning_details": [signature]}
+    )
+    with pytest.raises(CannotRedact, match="signed"):
+        without("openai-chat", body, "secret")

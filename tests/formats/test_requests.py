@@ -198,3 +198,4 @@ def test_a_bad_body_tells_nothing(name):
     for body in (b"", b"\xff", b"[" * 99_999, b"[1]", b'{"model"', compact(odd)):
         info = FORMATS[name].read_request("/", body)
         assert (info.model, info.max_output_tokens, info.body_with_usage) == (None, None, None)
+        assert info.unreadable == (body not in (b"", b"[1]", compact(odd)))

@@ -1,19 +1,24 @@
-"""What other servers make of the formats, and what must not be seen only in pieces."""
-
-import base64
+"""What other servers make of the formats."""
 
 import pytest
 
 from streamguard.core.errors import IncompleteOutput, MalformedOutput
-from streamguard.formats import FORMATS, CannotRedact
-from streamguard.formats.openai_chat import ChatAssembler
-from streamguard.formats.shortcut import Shortcut
-from tests.formats.support import chat, chunk, compact, fed, read, sees, sse, without
+from tests.formats.support import (
+    BLOB,
+    CARD,
+    PIECES,
+    chat,
+    chunk,
+    compact,
+    gemini,
+    read,
+    responses,
+    sees,
+    sse,
+    without,
+)
 
-PIECES = [f"w{number} " for number in range(90)]
 TEXT = "".join(PIECES)
-CARD = 4242424242424242
-BLOB = "QUJD" * 99
 
 
 def choices(*entries):
@@ -49,6 +54,13 @@ def test_real_choices_stay_apart_without_finish_reasons():
     assert read("openai-chat", body).output.text == ["a" * 30, "b" * 30, "c" * 30]
 
 
+def test_choices_that_recur_on_the_short_path_stay_apart():
+    order = [0] * 80 + [1] * 80 + [2]
+    body = choices(*({"index": n, "delta": {"content": "abc"[n]}} for n in order))
+    for _ in range(2):  # The second time, the shapes are known.
+        assert read("openai-chat", body).output.text == ["a" * 80, "b" * 80, "c"]
+
+
 def test_fragments_sent_as_messages_are_joined():
     entries = [{"index": 0, "message": {"content": piece}} for piece in ("sec", "r", "et")]
     entries[-1]["finish_reason"] = "stop"
@@ -71,6 +83,7 @@ def test_a_usage_chunk_with_no_list_of_choices_is_located(more):
 def test_gateways_names_for_reasoning_and_signatures():
     deltas = [
         {"reasoning_content": "why", "thinking_blocks": [{"type": "thinking", "thinking": "why"}]},
+        {"thinking_blocks": [{"thinking": "why", "signature": BLOB}]},
         {"reasoning_text": "why", "extra_content": {"vertex": {"thought_signature": BLOB}}},
     ]
     reading = read("openai-chat", chat(*deltas))
@@ -90,6 +103,10 @@ def test_gateways_names_for_reasoning_and_signatures():
             [("f", {"a": {"b": 1}})],
         ),
         (None, [("", "f", '{"a":"sec'), ("", "f", 'ret"}')], [("f", {"a": "secret"})]),
+        (None, [("0", "f", "{}"), ("0", "f", '{"a":1}')], [("f", {}), ("f", {"a": 1})]),
+        (0, [("0", "f", '{"a"'), ("0", "f", ":1}"), ("0", "g", "")], [("f", {"a": 1}), ("g", {})]),
+        (0, [("1", "f", {}), ("", "", '{"a":1}')], [("f", {"a": 1})]),
+        (0, [("", "", "")], []),
         (None, [("1", "f", ""), ("2", "f", "")], [("f", {}), ("f", {})]),
         (0, [("1", "get_", ""), ("", "time", ""), ("", "", "{}")], [("get_time", {})]),
     ],
@@ -103,11 +120,38 @@ def test_calls_are_told_apart_without_a_sound_index_or_id(index, entries, expect
     assert [(call.name, call.arguments) for call in calls] == expected
 
 
-def responses(*events, output=()):
-    end = {"type": "response.completed", "response": {"output": list(output)}}
-    return sse(
-        *({"type": f"response.{kind}", "output_index": 0} | more for kind, more in events), end
+@pytest.mark.parametrize("index", [None, 0, 1])
+def test_a_call_repeated_in_the_last_message_is_one_call(index):
+    call = {"index": index, "id": "1", "function": {"name": "f", "arguments": "{}"}}
+    body = choices(*({"index": 0, key: {"tool_calls": [call]}} for key in ("delta", "message")))
+    assert len(read("openai-chat", body).output.tool_calls) == 1
+
+
+def test_an_empty_opening_input_is_no_second_call():
+    block = {"type": "tool_use", "name": "f", "input": ""}
+    body = sse(
+        {"type": "message_start", "message": {"content": [block]}},
+        {"type": "content_block_delta", "delta": {"partial_json": '{"a":1}'}},
+        {"type": "message_stop"},
     )
+    assert [call.arguments for call in read("anthropic", body).output.tool_calls] == [{"a": 1}]
+
+
+def test_the_word_null_is_no_finish_reason():
+    with pytest.raises(IncompleteOutput):
+        read("openai-chat", sse(chunk({"content": "a"}, "null")))
+
+
+def test_reasoning_as_a_part_with_a_summary():
+    part = {"type": "reasoning", "summary": [{"type": "summary_text", "text": "why"}]}
+    output = read("openai-chat", chat({"content": [part]}, {"content": "so"})).output
+    assert (output.reasoning, output.text, output.other) == (["why"], ["so"], {})
+
+
+def test_an_image_in_a_file_annotation_is_described():
+    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + BLOB}}
+    reading = read("openai-chat", chat({"annotations": [{"file": {"content": [image]}}]}))
+    assert len(reading.output.media) == 1 and not sees(reading, BLOB)
 
 
 @pytest.mark.parametrize("indices", [[0, 1, 2, 3], [1, 1, 1, 1]])
@@ -124,6 +168,32 @@ def test_vllm_counts_other_things_in_content_index(indices):
     ]
     body = responses(*events, output=[{"type": "message", "content": [part]}])
     assert read("openai-responses", body).output.text == ["ab"]
+
+
+@pytest.mark.parametrize("index", [None, 0])
+def test_items_with_no_index_of_their_own(index):
+    items = [
+        {"type": "reasoning", "id": "r", "content": [{"type": "reasoning_text", "text": "why"}]},
+        {"type": "message", "id": "m", "content": [{"type": "output_text", "text": "so"}]},
+        {"type": "function_call", "call_id": "1", "name": "f", "arguments": '{"a":1}'},
+        {"type": "function_call", "call_id": "2", "name": "g", "arguments": '{"a":2}'},
+    ]
+    events = []
+    for item in items:
+        [part] = item.get("content") or [{"type": "function_call_arguments"}]
+        opening = {key: item[key] for key in item.keys() - {"content", "arguments"}}
+        delta = {
+            "item_id": item.get("id") or item["call_id"],
+            "delta": part.get("text") or item["arguments"],
+        }
+        events += ("output_item.added", {"item": opening}), (part["type"] + ".delta", delta)
+    events += (("output_item.done", {"item": item}) for item in items)
+    body = responses(
+        *((kind, more | {"output_index": index}) for kind, more in events), output=items
+    )
+    output = read("openai-responses", body).output
+    assert (output.text, output.reasoning) == (["so"], ["why"])
+    assert [(c.name, c.arguments) for c in output.tool_calls] == [("f", {"a": 1}), ("g", {"a": 2})]
 
 
 def test_the_short_name_for_reasoning_deltas():
@@ -146,15 +216,6 @@ def test_a_conversation_is_read_since_mistral_generates_there():
         read("openai-responses", compact(theirs))
 
 
-def gemini(*steps):
-    return sse(
-        *(
-            {"candidates": [{"content": {"parts": parts}, "finishReason": reason}]}
-            for parts, reason in steps
-        )
-    )
-
-
 CODE, RESULT = {"executableCode": {"code": "1"}}, {"codeExecutionResult": {"output": "1"}}
 
 
@@ -173,140 +234,3 @@ def test_a_stop_before_the_answer_is_not_the_end(steps):
         read("gemini", gemini(*steps))
     for last in ([{"text": ""}], "STOP"), ([CODE], "MAX_TOKENS"):
         assert read("gemini", gemini(*steps, last)).output.text
-
-
-def test_json_between_events_is_refused():
-    with pytest.raises(MalformedOutput, match="outside"):
-        read("gemini", gemini(([{"text": "a"}], "STOP")) + b'{"candidates":[]}\n\n')
-
-
-@pytest.mark.parametrize("text", ["秘密です", "one\ntwo", "one\ttwo"])
-def test_an_id_that_is_not_one_word_of_ascii_is_shown(text):
-    events = [chunk({"content": "a"}, id=text if n == 70 else "c") for n in range(90)]
-    assert sees(read("openai-chat", sse(*events, b"[DONE]")), text)
-
-
-@pytest.mark.parametrize("field", ["executed_tools", "novel"])
-def test_entries_with_an_index_are_joined_as_the_sdk_joins_them(field):
-    entries = [(0, "sec"), (1, "other"), (0, "ret")]
-    body = chat(*({field: [{"index": index, "output": text}]} for index, text in entries))
-    assert sees(read("openai-chat", body), "secret")
-
-
-def test_equal_fragments_of_an_unknown_field_are_joined():
-    assert sees(read("openai-chat", chat(*[{"novel": "4242"}] * 4)), str(CARD))
-
-
-@pytest.mark.parametrize(
-    "delta",
-    [
-        {"novel": CARD},
-        {"novel": [{"total_tokens": float(CARD)}]},
-        {"executed_tools": [{"input": CARD}]},
-        {"executed_tools": [{"output": [CARD]}]},
-    ],
-)
-def test_a_long_number_is_shown(delta):
-    assert sees(read("openai-chat", chat(delta)), str(CARD))
-
-
-def test_counts_and_timestamps_are_not():
-    deltas = [{"token_ids": [150_000 + n], "date": 1_790_000_000_000 + n} for n in range(9)]
-    assert read("openai-chat", chat(*deltas)).output.other == {}
-
-
-def test_what_only_looks_like_an_image_is_shown():
-    action = {"type": "open_page", "url": "data:image/png;base64," + BLOB}
-    picture = base64.b64encode(b"<svg>secret</svg>" * 9).decode()
-    items = [
-        {"type": "web_search_call", "action": action},
-        {"type": "image_generation_call", "result": picture},
-    ]
-    reading = read("openai-responses", responses(output=items))
-    assert sees(reading, BLOB) and sees(reading, "secret")
-
-
-def scored(token):
-    def entry(text):
-        return {"token": text, "logprob": -0.5, "bytes": list(text.encode())}
-
-    logprobs = {"content": [entry(token) | {"top_logprobs": [entry(token), entry("or")]}]}
-    return {"index": 0, "delta": {"content": token}, "logprobs": logprobs}
-
-
-@pytest.mark.parametrize(
-    ("old", "new"),
-    [
-        (b'"or"', b'"secret"'),
-        (b"[111,114]", compact(list(b"secret"))),
-        (b'"token":"or"', b'"token":"secret","token":"or"'),
-        (b'"token":"or"', b'"token":"or","novel":"secret"'),
-        (b'"top_logprobs":[', b'"top_logprobs":["secret",'),
-        (b"]}]}]}}", b']}]},"secret"]}}'),
-        (b"]}]}]}}", b']}]}],"secret":[{}]}}'),
-        (b"]}]}]}}", b']}]}]},"delta":{"content":"secret"},"logprobs":{"content":[]}}'),
-    ],
-)
-def test_a_run_of_logprobs_hides_nothing(old, new, monkeypatch):
-    events = [sse({"choices": [scored(piece)]}) for piece in PIECES * 4]
-    events[-3] = events[-3].replace(old, new)
-    body = b"".join([*events, b"data: [DONE]\n\n"])
-    long_way, event = [], ChatAssembler.event
-    monkeypatch.setattr(ChatAssembler, "event", lambda *args: (long_way.append(1), event(*args)))
-    short = read("openai-chat", body, 2000)
-    assert sees(short, "secret") and len(long_way) < 80
-    monkeypatch.setattr(Shortcut, "learn", lambda *_: None)
-    assert read("openai-chat", body) == short
-
-
-def test_only_the_signed_block_is_beyond_redaction():
-    blocks = [
-        {"type": "thinking", "thinking": "signed words", "signature": BLOB},
-        {"type": "redacted_thinking", "data": BLOB},
-        {"type": "thinking", "thinking": " a secret"},
-    ]
-    body = compact({"type": "message", "content": blocks})
-    assert b"secret" not in without("anthropic", body, "secret")
-    with pytest.raises(CannotRedact, match="signed"):
-        without("anthropic", body, "words a")
-
-
-def test_a_summary_beside_ciphertext_can_be_redacted():
-    summary = [{"type": "summary_text", "text": "a secret"}]
-    item = {"type": "reasoning", "summary": summary, "encrypted_content": BLOB}
-    thought, call = {"text": "a secret", "thought": True}, {"functionCall": {"name": "f"}}
-    bodies = {
-        "openai-responses": responses(output=[item]),
-        "gemini": gemini(([thought, call | {"thoughtSignature": BLOB}], "STOP")),
-    }
-    for name, body in bodies.items():
-        redacted = without(name, body, "secret")
-        assert b"secret" not in redacted and BLOB.encode() in redacted
-
-
-@pytest.mark.parametrize("index", [0, 1])
-def test_reasoning_that_a_gateway_passes_on_signed_is_refused(index):
-    text, signature = {"index": 0, "text": "a secret"}, {"index": index, "signature": BLOB}
-    body = chat(
-        {"reasoning": "a secret", "reasoning_details": [text]}, {"reasoning_details": [signature]}
-    )
-    with pytest.raises(CannotRedact, match="signed"):
-        without("openai-chat", body, "secret")
-
-
-@pytest.mark.parametrize(
-    "template", [b'{"index":%d,"delta":{}}', b'{"delta":{"tool_calls":[{"index":%d}]}}']
-)
-def test_empty_choices_and_calls_count_as_content(template):
-    body = b"".join(b'data: {"choices":[%b]}\n\n' % (template % n) for n in range(1000))
-    assert fed("openai-chat", body).content_bytes >= 9000
-
-
-def test_floods_that_hold_no_content_are_refused():
-    with pytest.raises(MalformedOutput, match="empty events"):
-        fed("openai-chat", chat() + b"\n" * 100_001)
-    with pytest.raises(MalformedOutput, match="nested"):
-        fed("gemini", b"[" + b'{"a":' * 2000)
-    reader = FORMATS["ollama"].reader(500, "")
-    reader.feed(b"1," * 2_000_000)
-    assert reader.content_bytes > 262_144
