@@ -116,7 +116,8 @@ class Gateway:
     def _admit_scraper(self, headers: dict[str, str]) -> None:
         """A gateway with keys of any kind may be within others' reach."""
         settings = self.settings
-        if not (settings.metrics_key or settings.clients or self._authorize or self._review):
+        has_keys = settings.metrics_key or self._authorize or self._review
+        if not has_keys and settings.clients is None:
             return callers.check_host(headers, settings)
         if keys.digest(callers.bare_key(headers.get("authorization", ""))) != settings.metrics_key:
             message = "set metrics_key under [gateway], and send it as Authorization: Bearer KEY"

@@ -40,7 +40,7 @@ def admit(
     """The client's name and the query to send on. Leaves in `headers` only the provider's key."""
     query = _move_keys_to_headers(query, headers) if query else query
     offered = {name: bare_key(headers[name]) for name in KEY_HEADERS if name in headers}
-    if settings.clients:
+    if settings.clients is not None:
         client = _take_client_key(headers, offered, settings.clients)
     else:
         check_host(headers, settings)

@@ -29,7 +29,7 @@ def secret(entry: object) -> str:
             shown = variable if re.fullmatch(r"[A-Z_][A-Z0-9_]*", variable) else "that env names"
             raise ConfigError(f"the environment variable {shown} is not set")
     if not _KEY.fullmatch(key := entry.strip()):
-        raise ConfigError("a key is made of ASCII characters, without spaces")
+        raise ConfigError("a key is one or more ASCII characters, without spaces")
     return key
 
 

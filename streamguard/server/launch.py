@@ -52,6 +52,8 @@ class Launch:
         ):
             if getattr(old, name) != getattr(new, name):
                 raise ConfigError(f"{self._path}: a change to {name} needs a restart")
+        if settings.clients is None and self.settings.clients is not None:
+            raise ConfigError(f"{self._path}: to serve without client keys needs a restart")
         config.policy.check_store(config.store is not None)
         return config, settings
 

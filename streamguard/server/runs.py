@@ -6,6 +6,7 @@ Each request has a `RunState` of its own, so that its client can leave without e
 import asyncio
 import time
 from contextlib import suppress
+from functools import lru_cache
 
 from ..core.context import RunState
 from ..core.errors import Denied, Stopped, StoreError
@@ -14,6 +15,7 @@ from .asgi import Refusal
 
 TASK_HEADER = "x-streamguard-task"
 
+_DAY_SECONDS = 86_400
 _LONGEST_TASK = 200
 _POLL_SECONDS = 0.1
 # No flag could be written for these, and the task should go on as soon as the store does.
@@ -25,8 +27,13 @@ def run_for(client: str, task: str) -> RunState:
     if len(task) > _LONGEST_TASK or not task.isprintable() or "\ufffd" in task:
         message = f"{TASK_HEADER} takes up to {_LONGEST_TASK} printable characters, in UTF-8"
         raise Refusal(400, "BAD_TASK", message)
-    name = task or time.strftime("%Y-%m-%d", time.gmtime())
+    name = task or _date(time.time() // _DAY_SECONDS)
     return RunState(scoped_task_id(client, name), standalone=not task)
+
+
+@lru_cache(maxsize=1)
+def _date(day: float) -> str:
+    return time.strftime("%Y-%m-%d", time.gmtime(day * _DAY_SECONDS))
 
 
 class Runs:

@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Self
 from urllib.request import getproxies, proxy_bypass
@@ -46,8 +47,9 @@ class Settings:
     tls_certificate: Path | None = None
     tls_key: Path | None = None
     upstreams: Mapping[str, Target] = field(default_factory=dict)
-    clients: Mapping[str, str] = field(default_factory=dict, repr=False)
-    """Each client's name, by the digest of its key. `reviewers` is the same."""
+    clients: Mapping[str, str] | None = field(default=None, repr=False)
+    """Each client's name, by the digest of its key; `reviewers` is the same. An empty table
+    admits nobody, so that removing the last client does not open the gateway."""
     reviewers: Mapping[str, str] = field(default_factory=dict, repr=False)
     metrics_key: str | None = field(default=None, repr=False)
     """As a digest."""
@@ -78,7 +80,7 @@ class Settings:
                 "there is nothing to serve. Name an upstream, such as "
                 "--upstream openai=https://api.openai.com"
             )
-        if self.upstreams and not self.clients and not is_loopback(self.host):
+        if self.upstreams and self.clients is None and not is_loopback(self.host):
             raise ConfigError(
                 f"{self.host} can be reached from other machines, so it needs client keys. "
                 'Add them under [gateway.clients], such as billing = { env = "BILLING_KEY" }'
@@ -92,7 +94,7 @@ class Settings:
     def check_keys_differ(self, authorize_keys: Mapping[str, str] | None = None) -> None:
         """An agent that held a reviewer's key could approve its own actions."""
         held = {keys.digest(t.api_key) for t in self.upstreams.values() if t.api_key}
-        others = {*self.clients, *held, *(authorize_keys or ()), self.metrics_key}
+        others = {*(self.clients or ()), *held, *(authorize_keys or ()), self.metrics_key}
         for found, name in self.reviewers.items():
             if found in others:
                 raise ConfigError(f"reviewers.{name}: a reviewer's key must serve nothing else")
@@ -110,11 +112,12 @@ def _parse(table: Mapping[str, Any]) -> dict[str, Any]:
     parsed: dict[str, Any] = {
         **values,
         "upstreams": {name: _target(name, entry) for name, entry in table["upstreams"].items()},
-        "clients": keys.names_by_digest(table.get("clients", {}), "clients"),
         "reviewers": keys.names_by_digest(table.get("reviewers", {}), "reviewers"),
         "allow_hosts": tuple(map(host_name, texts(table, "allow_hosts"))),
         "log_level": choice(table.get("log_level", "info"), LOG_LEVELS, "log_level"),
     }
+    if "clients" in table:
+        parsed["clients"] = keys.names_by_digest(table["clients"], "clients")
     if host := text(table, "host"):
         parsed["host"] = host.strip().strip("[]").lower()
     if "port" in table:
@@ -141,6 +144,7 @@ def _tls_files(table: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     return {name: folder / Path(table[name]).expanduser() for name in names}
 
 
+@lru_cache(maxsize=16)
 def host_name(authority: str) -> str:
     """The name or address in `host[:port]`."""
     return re.sub(r":\d*$", "", authority.strip()).strip("[]").lower()
@@ -157,7 +161,7 @@ def _number(table: Mapping[str, Any], name: str) -> float:
     value, whole = table[name], name in _WHOLE_NUMBERS
     if type(value) not in ((int,) if whole else (int, float)) or not 0 < value < math.inf:
         what = "whole number" if whole else "number"
-        raise ConfigError(f"{name} must be a positive {what}, not {value!r}")
+        raise ConfigError(f"{name} must be a positive {what} without quotes, not {value!r}")
     return value  # type: ignore[no-any-return]
 
 

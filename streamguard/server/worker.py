@@ -107,6 +107,7 @@ class _Server(uvicorn.Server):
             config, settings = await asyncio.to_thread(self._launch.reread)
             renewed = _tls_context(settings)
             self._gateway.reconfigure(config, settings)
+            self._launch.config, self._launch.settings = config, settings
         except Exception as error:
             problem = error.message if isinstance(error, StreamGuardError) else type(error).__name__
             log("error", "gateway.reload_refused", problem=problem, **self._identity())

@@ -81,6 +81,10 @@ def test_a_reload_takes_a_good_file_and_keeps_the_old_one_otherwise(
         assert served.chat(headers=bearer("ana")).status_code == 200
         served.process.send_signal(signal.SIGHUP)
         eventually(lambda: len(served.events("gateway.reloaded")) == 4)
+        served.rewrite(key_table("clients"))
+        assert served.chat(headers=bearer("ana")).status_code == 401
+        assert served.rewrite(RULES)["event"] == "gateway.reload_refused"
+        assert served.chat().status_code == 401
 
 
 def test_the_cap_on_held_bytes_spans_a_reload(tmp_path, provider, upstream_flag, pool):
