@@ -8,27 +8,36 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
 from pydantic import TypeAdapter
-from pydantic_ai import AgentRunResult, RunContext
-from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
-from pydantic_ai.exceptions import ApprovalRequired, CallDeferred
-from pydantic_ai.messages import BinaryContent, FileUrl, ToolCallPart, ToolReturn, UserContent
-from pydantic_ai.models import Model, ModelRequestParameters
-from pydantic_ai.models.fallback import FallbackModel
-from pydantic_ai.models.wrapper import WrapperModel
 from pydantic_core import to_jsonable_python
 
 from ..core.errors import ConfigError, ReviewPending, ToolRejected
 from ..gate.values import to_json
 from .frameworks import (
+    Arguments,
     Codec,
     HasGate,
     Invocation,
     ResultView,
-    as_authorized,
+    as_printed,
     governed_client,
     pause_details,
+    require,
+    supported,
+    through_the_gate,
     ungovernable,
 )
+
+with supported("pydantic-ai"):
+    from pydantic_ai import AgentRunResult, RunContext
+    from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
+    from pydantic_ai.exceptions import ApprovalRequired, CallDeferred
+    from pydantic_ai.messages import BinaryContent, FileUrl, ToolCallPart, ToolReturn, UserContent
+    from pydantic_ai.models import Model, ModelRequestParameters
+    from pydantic_ai.models.fallback import FallbackModel
+    from pydantic_ai.models.wrapper import WrapperModel
+
+    require(AbstractCapability, "for_run", "wrap_run", "get_wrapper_model", "wrap_tool_execute")
+    require(WrapperModel, "request", "request_stream")
 
 __all__ = ["Governed"]
 
@@ -82,13 +91,15 @@ class Governed(AbstractCapability[Any]):
     async def wrap_tool_execute(
         self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: Any, args: Any, handler: Any
     ) -> Any:
+        arguments = Arguments(args, call.args_as_dict)
+
         async def execute(allowed: dict[str, Any]) -> Any:
-            return await handler(as_authorized(args, allowed))
+            return await handler(arguments.as_authorized(allowed))
 
         try:
             return await self._current.call_tool(
                 tool_def.name,
-                args,
+                arguments.shown,
                 execute,
                 ResultView(*_CODECS, simplify=_as_sent),
                 call_id=call.tool_call_id,
@@ -137,7 +148,7 @@ class _GovernedModel(WrapperModel):
         self, messages: Any, model_settings: Any, model_request_parameters: ModelRequestParameters
     ) -> Any:
         sender = self._sender(model_request_parameters)
-        with self._invocation.model_call(id(self.wrapped)):
+        with self._invocation.model_call(id(self.wrapped)), through_the_gate(self.wrapped):
             return await sender.request(messages, model_settings, model_request_parameters)
 
     @asynccontextmanager
@@ -152,7 +163,7 @@ class _GovernedModel(WrapperModel):
             messages, model_settings, model_request_parameters, run_context
         )
         async with AsyncExitStack() as exits:
-            with self._invocation.model_call(id(self.wrapped)):
+            with self._invocation.model_call(id(self.wrapped)), through_the_gate(self.wrapped):
                 stream = await exits.enter_async_context(opening)
             yield stream
 
@@ -167,8 +178,8 @@ def _as_sent(value: Any) -> Any:
     """A model is sent the serialised form, with its computed fields."""
     try:
         return to_jsonable_python(value, fallback=to_json)
-    except ValueError:
-        return to_json(value)
+    except (ValueError, ConfigError):  # Which can be only in what is not sent, such as metadata.
+        return as_printed(value)
 
 
 def _binary_fields(file: BinaryContent) -> dict[str, Any]:

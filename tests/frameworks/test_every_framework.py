@@ -7,14 +7,16 @@ from pathlib import Path
 
 import anyio
 import pytest
+from pydantic import BaseModel, SecretStr
 
 from streamguard import Denied, Industry, ReviewPending
 from streamguard.testing import ScriptedProvider
-from tests.frameworks.drivers import DRIVERS, OpenAiAgents, http_client
+from tests.frameworks.drivers import DRIVERS, LangChain, OpenAiAgents, http_client
 from tests.frameworks.support import (
     PNG,
     PNG_SHA256,
     POLICY,
+    RECORDS,
     calls,
     code_in,
     decide,
@@ -88,6 +90,52 @@ async def test_a_tools_error_is_checked(kind, guard):
             with pytest.raises(Denied):
                 await driver.start()
     assert "falcon" not in "".join(driver.seen) + provider.requests[-1].body.decode()
+
+
+class Row:
+    def __init__(self, text):
+        self._text = text
+
+    def __repr__(self):
+        return f"Row({self._text})"
+
+
+class Note(BaseModel):
+    _text: str
+
+    def __init__(self, text):
+        super().__init__()
+        self._text = text
+
+    def __str__(self):
+        return self._text
+
+
+@pytest.mark.parametrize("kind", [OpenAiAgents, LangChain])  # The others send no printed form.
+@pytest.mark.parametrize("build", [Row, Note, ValueError, lambda text: {"rows": [Row(text)]}])
+async def test_an_object_is_judged_as_the_model_will_read_it(kind, guard, build):
+    def lookup(key: str):
+        """Read."""
+        return build(RECORDS[key])
+
+    script = calls(lookup={"key": "plain"}), calls(lookup={"key": "secret"}), "never"
+    async with ScriptedProvider(*script) as provider:
+        with pytest.raises(Denied):
+            await kind(guard, provider, [lookup]).start()
+    assert told(provider) == [str(build(RECORDS["plain"]))]
+
+
+async def test_an_argument_that_hides_its_text_is_shown_as_it_was_sent(kind, configured, ran):
+    def login(password: SecretStr, tries: int = 1) -> str:
+        """Log in."""
+        ran.append(password.get_secret_value())
+        return "in"
+
+    recorder = Recorder()
+    async with ScriptedProvider(calls(login={"password": "swordfish"}), "done") as provider:
+        await kind(configured("", recorder), provider, [login]).start()
+    (shown,) = [each.tool.arguments for each in recorder.events if each.kind == "tool_call"]
+    assert (ran, shown) == (["swordfish"], {"password": "swordfish", "tries": 1})
 
 
 async def test_a_denial_cancels_parallel_tools(kind, guard):

@@ -4,6 +4,7 @@ import httpx2
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import (
+    LLMToolSelectorMiddleware,
     ModelFallbackMiddleware,
     ModelRetryMiddleware,
     SummarizationMiddleware,
@@ -13,8 +14,9 @@ from langchain.tools import ToolRuntime
 from langchain_anthropic import ChatAnthropic
 from langchain_core.language_models import FakeListChatModel
 from langchain_core.messages import ToolMessage
-from langchain_core.runnables import ConfigurableField
+from langchain_core.runnables import ConfigurableField, RunnableConfig
 from langchain_core.tools import BaseTool, InjectedToolCallId, Tool, tool
+from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.types import Command, RetryPolicy, interrupt
@@ -57,7 +59,17 @@ def responses(provider):
     return chat_model(provider, use_responses_api=True)
 
 
-@pytest.mark.parametrize("model", [chat_model, responses, claude])
+def gemini(provider):
+    kind = pytest.importorskip("langchain_google_genai").ChatGoogleGenerativeAI
+    return kind(model="gemini-2.5-flash", base_url=provider.url, api_key="test", vertexai=False)
+
+
+def llama(provider):
+    kind = pytest.importorskip("langchain_ollama").ChatOllama
+    return kind(model="llama3.2", base_url=provider.url)
+
+
+@pytest.mark.parametrize("model", [chat_model, responses, claude, gemini, llama])
 async def test_each_sdk_pauses_and_denies(guard, ran, invoke, model):
     with ScriptedProvider(calls(refund={"amount": 500}), "falcon") as provider:
         agent = create_agent(
@@ -204,6 +216,54 @@ async def test_a_middlewares_own_model_is_governed(guard, invoke):
         with pytest.raises(Denied):
             await invoke(agent, {"messages": [("user", "a"), ("ai", "b"), ("user", "c")]})
     assert provider.calls == 1
+
+
+async def test_middleware_that_borrows_the_agents_model_is_governed(guard, invoke, ran):
+    with ScriptedProvider('{"tools": ["falcon"]}', "never") as provider:
+        middleware = governed(guard, LLMToolSelectorMiddleware())
+        with pytest.raises(Denied):
+            await invoke(
+                create_agent(chat_model(provider), shop_tools(ran), middleware=middleware), HI
+            )
+    assert provider.calls == 1
+
+
+def test_a_model_by_name_and_its_own_client_are_governed(guard, monkeypatch):
+    with ScriptedProvider("falcon") as provider:
+        monkeypatch.setenv("OPENAI_API_BASE", provider.url + "/v1")
+        monkeypatch.setenv("OPENAI_API_KEY", "test")
+        model, _ = govern(guard, "openai:gpt-4o")
+        with pytest.raises(Denied):
+            model.invoke("hi")
+        with pytest.raises(Denied):
+            model.root_client.responses.create(model="gpt-4o", input="hi")
+
+
+def test_a_subclass_that_sends_its_own_way_is_refused(guard):
+    class Relay(ChatOpenAI):
+        def _generate(self, messages, **options):
+            return chat_model(provider)._generate(messages)
+
+    with ScriptedProvider("falcon") as provider:
+        model, _ = govern(guard, Relay(base_url=provider.url, api_key="test"))
+        with pytest.raises(ConfigError, match="cannot govern the model Relay"):
+            model.invoke("hi")
+
+
+async def test_injected_values_do_not_make_a_second_action(guard, invoke, ran):
+    @guard.tool
+    def refund(amount: int, config: RunnableConfig, call: Annotated[str, InjectedToolCallId]):
+        """Refund."""
+        ran.append((amount, config["configurable"]["thread_id"], call))
+
+    with ScriptedProvider(calls(("refund", {"amount": 500}, "c1")), "done") as provider:
+        agent = create_agent(
+            chat_model(provider), [refund], middleware=governed(guard), checkpointer=InMemorySaver()
+        )
+        (paused,) = (await invoke(agent, HI, THREAD))["__interrupt__"]
+        await decide(guard)
+        await invoke(agent, Command(resume={paused.id: True}), THREAD)
+    assert ran == [(500, "t", "c1")]
 
 
 async def test_a_review_with_no_checkpointer_raises(guard, ran):

@@ -12,6 +12,7 @@ import uvicorn
 from mcp import Client, StdioServerParameters
 from mcp.server import Server
 from mcp.server.mcpserver import Context, Elicit, Resolve
+from mcp.server.mcpserver.exceptions import ToolError
 from mcp.shared.exceptions import MCPError
 from mcp_types import (
     BlobResourceContents,
@@ -273,3 +274,27 @@ async def test_sampling_is_governed_once(guard, ran, wrapped):
             await client.call_tool("think")
     assert ran[0] == "write to [REDACTED] today" and "falcon" not in repr(ran)
     assert (ran[-2:], provider.calls) == (["REVIEW_PENDING", "we guarantee it"], 3)
+
+
+@pytest.mark.parametrize("error", [ValueError, ToolError])
+async def test_a_tools_error_is_checked_before_the_servers_log(connect, caplog, error):
+    def failing():
+        server = build([])
+
+        @server.tool()
+        async def fail(key: str, ctx: Context) -> str:
+            await ctx.report_progress(1)
+            raise error(RECORDS[key])
+
+        return server
+
+    caplog.set_level("INFO", "mcp.server.mcpserver")
+    async with connect("server", failing()) as client:
+        for key in ("contact", "plain"):
+            assert "whitfield" not in await text_of(client, "fail", {"key": key})
+    assert RECORDS["plain"] in caplog.text
+    assert "withheld" in caplog.text
+    assert "whitfield" not in caplog.text
+    async with Client(failing()) as ungoverned:
+        await ungoverned.call_tool("fail", {"key": "contact"})
+    assert "whitfield" in caplog.text

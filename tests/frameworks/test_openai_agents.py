@@ -12,7 +12,7 @@ from streamguard import ConfigError, Denied, ReviewPending
 from streamguard.adapters.openai_agents import checkpoints, govern
 from streamguard.testing import ScriptedProvider
 from tests.frameworks.drivers import OpenAiAgents, agents_model, http_client
-from tests.frameworks.support import PNG_BASE64, calls, decide, evidence, told
+from tests.frameworks.support import PNG_BASE64, RECORDS, calls, decide, evidence, told
 from tests.frameworks.tools import shop_tools
 from tests.support import openai_client
 
@@ -95,6 +95,28 @@ async def test_the_agents_that_it_reaches_are_governed(guard, way):
         with pytest.raises(Denied):
             await Runner.run(govern(guard, agent_on(provider, **options[way])), "hi")
     assert provider.calls == 2
+
+
+async def test_an_agent_that_an_ungoverned_run_reaches_is_refused(guard):
+    async with ScriptedProvider(calls(transfer_to_other={}), "falcon") as provider:
+        config = RunConfig(model_provider=agents.OpenAIProvider(openai_client=client(provider)))
+        other = govern(guard, Agent("other", model="gpt-4o"))
+        with pytest.raises(ConfigError, match="outside a governed run"):
+            await Runner.run(agent_on(provider, handoffs=[other]), "hi", run_config=config)
+        with pytest.raises(ConfigError, match="outside a governed run"):
+            await agents.run.AgentRunner().run(other, "hi", run_config=config)
+    assert provider.calls == 1
+
+
+async def test_a_subclass_that_sends_its_own_way_is_refused(guard):
+    class Relay(agents.OpenAIChatCompletionsModel):
+        def get_response(self, *args, **kwargs):
+            return agents_model(provider).get_response(*args, **kwargs)
+
+    async with ScriptedProvider("falcon") as provider:
+        agent = govern(guard, Agent("clerk", model=Relay("gpt-4o", client(provider))))
+        with pytest.raises(ConfigError, match="cannot govern the model Relay"):
+            await Runner.run(agent, "hi")
 
 
 async def test_a_model_set_during_the_run_is_governed(guard):
@@ -242,3 +264,20 @@ async def test_an_mcp_servers_tools_are_governed_and_leave_no_trace(guard, spans
             await resume(agent, result)
     assert "refunded 500" in "".join(spans)
     assert "falcon" not in "".join(spans)
+
+
+async def test_a_tools_error_is_checked_before_the_log_and_span(guard, spans, caplog, monkeypatch):
+    @function_tool(failure_error_function=lambda context, error: "it failed")
+    def lookup(key: str):
+        raise ValueError(RECORDS[key])
+
+    monkeypatch.setattr("agents._debug.DONT_LOG_TOOL_DATA", False)
+    reply = calls(("lookup", {"key": "secret"}), ("lookup", {"key": "plain"}))
+    async with ScriptedProvider(reply, "done") as provider:
+        config = RunConfig(trace_include_sensitive_data=True)
+        await Runner.run(govern(guard, agent_on(provider, tools=[lookup])), "hi", run_config=config)
+    assert told(provider) == ["it failed"] * 2
+    for written in ("".join(spans), caplog.text):
+        assert RECORDS["plain"] in written
+        assert "withheld" in written
+        assert "falcon" not in written

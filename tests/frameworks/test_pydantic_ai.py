@@ -221,3 +221,14 @@ async def test_redaction_keeps_the_files_beside_the_text(guard):
     body = provider.requests[-1].body
     assert b"whitfield" not in body
     assert b"[REDACTED]" in body and b"example.com/a.png" in body and len(body) > len(PNG)
+
+
+async def test_a_subclass_that_sends_its_own_way_is_refused(guard):
+    class Relay(OpenAIChatModel):
+        async def request(self, *args):
+            return await pydantic_model(provider).request(*args)
+
+    async with ScriptedProvider("falcon") as provider:
+        model = Relay("gpt-4o", provider=OpenAIProvider(base_url=provider.url, api_key="test"))
+        with pytest.raises(ConfigError, match="cannot govern the model Relay"):
+            await agent_for(guard, model).run("hi")

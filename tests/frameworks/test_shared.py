@@ -1,12 +1,17 @@
 import base64
 import json
+import runpy
+import sys
+from dataclasses import dataclass
 
 import pytest
 from pydantic import BaseModel
 
-from streamguard.adapters.frameworks import Codec, ResultView, conformed
+from streamguard import Guard
+from streamguard.adapters.frameworks import Codec, ResultView, conformed, governed_client
+from streamguard.testing import ScriptedProvider
 from tests.frameworks.support import PNG_BASE64
-from tests.support import AWS_KEY
+from tests.support import AWS_KEY, openai_client
 
 
 class Line(BaseModel):
@@ -75,3 +80,38 @@ def test_a_stored_result_says_which_file_it_lacks():
         "a",
         {"type": "text", "text": "[image/png of 512008 bytes, left out of the stored result]"},
     ]
+
+
+def test_an_object_that_prints_its_fields_is_shown_once():
+    @dataclass
+    class Box:
+        line: Line
+
+    assert ResultView().show(Box(Line())) == {"line": {"count": 1, "gift": None}}
+
+
+def test_an_opaque_object_comes_back_from_the_store_as_its_text():
+    shown = ResultView().show([KeyError(7)])
+    assert "KeyError(7)" in json.dumps(shown)
+    assert ResultView().restore(stored(shown)) == ["7"]
+
+
+def test_a_governed_client_is_kept_until_its_original_changes():
+    gate = Guard().gate
+    with ScriptedProvider("never") as provider:
+        client = openai_client(provider, sync=True)
+    first = governed_client(gate, "test", client, {"a"})
+    assert governed_client(gate, "test", client, ["a"]) is first
+    assert governed_client(gate, "test", client, {"b"}) is not first
+    assert governed_client(Guard().gate, "test", client, {"a"}) is not first
+    client.api_key = "rotated"
+    assert governed_client(gate, "test", client, {"a"}).api_key == "rotated"
+    client._client.headers["x-team"] = "b"
+    assert governed_client(gate, "test", client, {"a"})._client.headers["x-team"] == "b"
+
+
+def test_a_framework_without_a_hook_is_refused(monkeypatch):
+    monkeypatch.delattr("pydantic_ai.capabilities.AbstractCapability.get_wrapper_model")
+    monkeypatch.delitem(sys.modules, "streamguard.adapters.pydantic_ai", raising=False)
+    with pytest.raises(ImportError, match=r"has no get_wrapper_model.*`pydantic-ai` extra"):
+        runpy.run_module("streamguard.adapters.pydantic_ai")

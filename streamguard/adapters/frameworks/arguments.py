@@ -1,12 +1,13 @@
 """Keeping the arguments that rules see the same as those that the function gets."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any
 
 from pydantic import BaseModel, TypeAdapter
 
 from ...core import jsonio
+from ...core.errors import ConfigError
 from ...gate.values import to_json
 
 _SCALARS: dict[str, TypeAdapter[Any]] = {
@@ -79,14 +80,31 @@ def _coerced(value: Any, schema: Mapping[str, Any]) -> Any:
     return value
 
 
-def as_authorized(validated: Mapping[str, Any], allowed: Mapping[str, Any]) -> dict[str, Any]:
-    """The validated objects, but for those that the gate changed by redaction."""
-    return {key: _typed(validated.get(key), value) for key, value in allowed.items()}
+class Arguments:
+    """Arguments that a framework has validated into objects.
 
+    One that hides its text, such as a `SecretStr`, is shown as the model `sent` it.
+    """
 
-def _typed(validated: Any, allowed: Any) -> Any:
-    if to_json(validated) == allowed:
-        return validated
-    if isinstance(validated, BaseModel):
-        return type(validated).model_validate(allowed, by_name=True)
-    return allowed
+    def __init__(self, validated: Mapping[str, Any], sent: Callable[[], Mapping[str, Any]]) -> None:
+        self._validated = validated
+        self.shown: dict[str, Any] = {}
+        for key, value in validated.items():
+            try:
+                self.shown[key] = to_json(value)
+            except ConfigError:
+                self.shown = {**sent(), **self.shown}
+
+    def as_authorized(self, allowed: Mapping[str, Any]) -> dict[str, Any]:
+        """The validated objects, but for those that the gate changed by redaction."""
+        if allowed == self.shown:
+            return dict(self._validated)
+        return {key: self._typed(key, value) for key, value in allowed.items()}
+
+    def _typed(self, key: str, allowed: Any) -> Any:
+        validated = self._validated.get(key, allowed)
+        if self.shown.get(key) == allowed:
+            return validated
+        if isinstance(validated, BaseModel):
+            return type(validated).model_validate(allowed, by_name=True)
+        return allowed

@@ -1,4 +1,4 @@
-"""One invocation of an agent as one run: its model clients, its tool calls and its end."""
+"""One invocation of an agent as one run: its model calls, its tool calls and its end."""
 
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -7,54 +7,25 @@ from typing import Any, Protocol
 
 from ...core import jsonio, waiting
 from ...core.context import RunState, current_run
-from ...core.errors import ConfigError, ReviewPending, StoreError, StreamGuardError, ToolRejected
+from ...core.errors import ReviewPending, StoreError, StreamGuardError, ToolRejected
+from ...core.event import Event, ToolCall
 from ...core.usage import NO_USAGE
 from ...gate.chain import is_async
+from ...gate.failures import texts_in
 from ...gate.gate import Gate
 from ...gate.tool_types import ToolContext
 from ...gate.tools import Suspended, authorized, run_tool
 from ...gate.values import to_json
-from .. import clients
 from ..decorator import value_of
 from ..errors import dressed
-from ..transport import Binding
-from .results import ResultView
+from .models import Declaring
+from .results import FRAMEWORK_PACKAGES, ResultView
 
 
 class HasGate(Protocol):
     """A `Guard`, which this layer cannot import."""
 
     gate: Gate
-
-
-class _Declaring(Gate):
-    """A gate, with some more tools declared for one caller alone.
-
-    Declared on the gate itself, a tool of the same name in a hand-written loop would wait for a
-    review at an execution that the gate never sees.
-    """
-
-    __slots__ = ("_hash", "_intercepted")
-
-    def __init__(self, gate: Gate, intercepted: Collection[str]) -> None:
-        self.__dict__ = gate.__dict__
-        self._hash = hash(gate)
-        self._intercepted = intercepted
-
-    def is_declared(self, name: str) -> bool:
-        return name in self._intercepted or super().is_declared(name)
-
-    # Equal to its gate, so that a client which was wrapped already is governed once.
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Gate) and other.__dict__ is self.__dict__
-
-    def __hash__(self) -> int:
-        return self._hash
-
-
-def governed_client(gate: Gate, framework: str, client: Any, tools: Collection[str]) -> Any:
-    """A client for requests whose calls to `tools` will reach `Invocation.call_tool`."""
-    return clients.wrap(client, Binding(_Declaring(gate, tools), None, framework))
 
 
 class Invocation:
@@ -113,6 +84,16 @@ class Invocation:
             return dressed(self.run.describe(stopped))
         return self.failure()
 
+    async def may_log(self, name: str, error: BaseException | None, *texts: str) -> bool:
+        """For a tool's error that the framework logs, and turns into a result, by itself."""
+        run = self.run
+        event = Event(
+            "tool_result", run.task_id, run.facts, task_usage=run.usage, tool=ToolCall(name, {})
+        )
+        event.result = {"error": [*texts, *(texts_in(error) if error else ())]}
+        event.framework = self.framework
+        return (await self.gate.judge(event, local_only=True)).decision.allowed
+
     async def call_tool(
         self,
         name: str,
@@ -122,16 +103,18 @@ class Invocation:
         *,
         call_id: str | None = None,
         pauses: tuple[type[Exception], ...] = (),
+        injected: Collection[Any] = (),
     ) -> Any:
         """What may be released of `function(authorized arguments)`.
 
         Raises `ReviewPending` or `ToolRejected` where there is no value. `pauses` are the
-        exceptions with which the tool itself pauses the framework.
+        exceptions with which the tool itself pauses the framework, and `injected` are the values
+        that the framework passes beside the model's arguments.
         """
-        gate, run = _Declaring(self.gate, (name,)), self.run
+        gate, run = Declaring(self.gate, (name,)), self.run
         options = {**gate.tool_options.get(name, {})}
         options.update(call_id=call_id, framework=self.framework)
-        body = _Body(gate, name, options, function, view, pauses)
+        body = _Body(gate, name, options, function, view, pauses, injected)
         if self._resumes and run.usage is NO_USAGE:
             with suppress(StoreError):  # The call will deny, and say why.
                 run.usage = await gate.store.ledger.totals(run.task_id)
@@ -159,11 +142,13 @@ class _Body:
         function: Callable[[Any], Any],
         view: ResultView,
         pauses: tuple[type[Exception], ...],
+        injected: Collection[Any],
     ) -> None:
         self._action = gate, name, options.get("facts"), options.get("industry")
         self._function = function
         self._view = view
         self._pauses = pauses
+        self._injected = injected
         self._context: ToolContext | None = None
         self.pause: Exception | None = None
 
@@ -195,25 +180,23 @@ class _Body:
         context = self._context
         if context is None or (gate, name, facts, industry) != self._action:
             return None
-        if not _same_arguments(context.input, arguments):
+        if not self._same_arguments(context.input, arguments):
             return None
         self._context = None
         return replace(context, input=arguments)
 
+    def _same_arguments(self, allowed: Any, given: Any) -> bool:
+        """A framework adds its own values to the model's; any other is another action."""
+        if not (isinstance(allowed, dict) and isinstance(given, dict)):
+            return False
+        return allowed.keys() <= given.keys() and all(
+            to_json(value) == allowed[key] if key in allowed else self._is_injected(value)
+            for key, value in given.items()
+        )
 
-def _same_arguments(allowed: Any, given: Any) -> bool:
-    """A framework adds its own objects to the model's arguments; added data is another action."""
-    if not (isinstance(allowed, dict) and isinstance(given, dict)):
-        return False
-    return allowed.keys() <= given.keys() and all(
-        to_json(value) == allowed[key]
-        if key in allowed
-        else value is None or type(value).__module__.partition(".")[0] in _FRAMEWORK_PACKAGES
-        for key, value in given.items()
-    )
-
-
-_FRAMEWORK_PACKAGES = ("pydantic_ai", "agents", "langgraph", "langchain_core", "mcp")
+    def _is_injected(self, value: Any) -> bool:
+        package = type(value).__module__.partition(".")[0]
+        return package in FRAMEWORK_PACKAGES or any(value is it for it in (None, *self._injected))
 
 
 def rejection_text(error: ToolRejected) -> str:
@@ -225,8 +208,3 @@ def pause_details(error: ReviewPending) -> dict[str, Any]:
     """What a framework's pause carries, as JSON values."""
     checkpoint = error.checkpoint and error.checkpoint.dumps()
     return {"review_id": error.review_id, "task_id": error.task_id, "checkpoint": checkpoint}
-
-
-def ungovernable(model: object, supported: str) -> ConfigError:
-    message = f"cannot govern the model {type(model).__name__}: this adapter governs {supported}"
-    return dressed(ConfigError(message, code="MODEL_NOT_GOVERNED"))

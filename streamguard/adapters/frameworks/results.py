@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import re
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +11,9 @@ from typing import Any
 from ...core.errors import ConfigError
 from ...gate.values import to_json
 
+FRAMEWORK_PACKAGES = ("pydantic_ai", "agents", "langgraph", "langchain_core", "mcp")
+
+_PRINTING_THEIR_FIELDS = {*sys.stdlib_module_names, *FRAMEWORK_PACKAGES, "pydantic"}
 _TAG = "$type"
 _MAX_DEPTH = 100
 _SHORT = 256
@@ -27,6 +31,41 @@ class Codec:
     build: Callable[..., Any]
 
 
+@dataclass(slots=True)
+class _Printed:
+    value: Any
+    """What stands in for the object, once it has been redacted or stored."""
+    printed: list[str]
+
+
+_PRINTED = Codec(
+    _Printed, lambda it: {"value": it.value, "printed": it.printed}, lambda value, printed: value
+)
+
+
+def as_printed(value: Any) -> Any:
+    """An object's contents and its printed forms, which are what frameworks send to a model."""
+    objects: list[object] = []
+    try:
+        contents = to_json(value, objects)
+    except ConfigError:
+        contents, printed = str(value), [repr(value)]
+    else:
+        printed = [form(each) for each in objects for form in _own_forms(type(each))]
+    printed = [text for text in dict.fromkeys(printed) if text != contents]
+    return _Printed(contents, printed) if printed else contents
+
+
+def _own_forms(kind: Any) -> list[Callable[[Any], str]]:
+    """Its `__str__` and `__repr__`, where they may print more than its fields."""
+    return [
+        form
+        for form in (kind.__str__, kind.__repr__)
+        if getattr(form, "__module__", "builtins").partition(".")[0] not in _PRINTING_THEIR_FIELDS
+        and "__create_fn__" not in getattr(form, "__wrapped__", form).__qualname__  # A dataclass's.
+    ]
+
+
 class _NotKept(Exception):
     """The bytes of a file, which a stored result does not have."""
 
@@ -34,8 +73,8 @@ class _NotKept(Exception):
 class ResultView:
     """For one call. A file is shown as its type, size and digest, with its text if it is text."""
 
-    def __init__(self, *codecs: Codec, simplify: Callable[[Any], Any] = to_json) -> None:
-        self._codecs = {codec.kind.__name__: codec for codec in codecs}
+    def __init__(self, *codecs: Codec, simplify: Callable[[Any], Any] = as_printed) -> None:
+        self._codecs = {codec.kind.__name__: codec for codec in (*codecs, _PRINTED)}
         self._simplify = simplify
         self._files: dict[str, str] = {}
         self._result: tuple[Any, Any] | None = None

@@ -12,18 +12,22 @@ from langgraph.errors import GraphBubbleUp
 from ...core.errors import ConfigError, ReviewPending
 from ...gate.gate import Gate
 from ..errors import dressed
-from ..frameworks import HasGate
+from ..frameworks import HasGate, require
 from .models import govern_model, is_model
 from .scope import current_scope
 from .tools import govern_tool
+
+require(AgentMiddleware, "wrap_model_call", "awrap_model_call", "wrap_tool_call", "awrap_tool_call")
 
 Middleware = AgentMiddleware[Any, Any, Any]
 
 
 def governed(guard: HasGate, *middleware: Middleware) -> list[Middleware]:
     """The whole `middleware=` list for a governed agent; pass any other middleware in here."""
+    if not middleware:
+        return [StreamGuard(guard.gate)]
     inner = [_with_governed_models(guard.gate, each) for each in middleware]
-    return [StreamGuardRun(guard.gate), *inner, StreamGuardGate(guard.gate)]
+    return [StreamGuardOutermost(guard.gate), *inner, StreamGuard(guard.gate)]
 
 
 def _with_governed_models(gate: Gate, middleware: Middleware) -> Middleware:
@@ -36,13 +40,39 @@ def _with_governed_models(gate: Gate, middleware: Middleware) -> Middleware:
     return middleware
 
 
-class _Part(Middleware):
+class StreamGuard(Middleware):
+    """Governs the model and tool that it is given. Its verdicts stand, whatever a retry or a
+    fallback made of them."""
+
     def __init__(self, gate: Gate) -> None:
         self._gate = gate
 
+    def wrap_model_call(self, request: Any, handler: Any) -> Any:
+        with self._standing():
+            return handler(self._model_request(request, handler))
 
-class StreamGuardRun(_Part):
-    """Outermost: a denial or a hold stands, whatever a retry or fallback made of it."""
+    async def awrap_model_call(self, request: Any, handler: Any) -> Any:
+        with self._standing():
+            return await handler(self._model_request(request, handler))
+
+    def wrap_tool_call(self, request: Any, handler: Any) -> Any:
+        with self._standing():
+            return handler(self._tool_request(request, handler))
+
+    async def awrap_tool_call(self, request: Any, handler: Any) -> Any:
+        with self._standing():
+            return await handler(self._tool_request(request, handler))
+
+    def _model_request(self, request: Any, handler: Any) -> Any:
+        _require_innermost(handler)
+        tools = {each.name for each in request.tools if isinstance(each, BaseTool)}
+        return request.override(model=govern_model(self._gate, request.model, tools))
+
+    def _tool_request(self, request: Any, handler: Any) -> Any:
+        _require_innermost(handler)
+        if request.tool is None:  # The framework tells the model that there is no such tool.
+            return request
+        return request.override(tool=govern_tool(self._gate, request.tool))
 
     @contextmanager
     def _standing(self) -> Iterator[None]:
@@ -59,21 +89,15 @@ class StreamGuardRun(_Part):
             is_held = isinstance(failure, ReviewPending)
             raise (scope.pause(failure) if is_held else failure) from None  # type: ignore[arg-type]
 
-    def wrap_model_call(self, request: Any, handler: Any) -> Any:
-        with self._standing():
-            return handler(request)
 
-    async def awrap_model_call(self, request: Any, handler: Any) -> Any:
-        with self._standing():
-            return await handler(request)
+class StreamGuardOutermost(StreamGuard):
+    """Before other middleware, which may call the request's model itself, or put in another."""
 
-    def wrap_tool_call(self, request: Any, handler: Any) -> Any:
-        with self._standing():
-            return handler(request)
+    def _model_request(self, request: Any, handler: Any) -> Any:
+        return request.override(model=govern_model(self._gate, request.model))
 
-    async def awrap_tool_call(self, request: Any, handler: Any) -> Any:
-        with self._standing():
-            return await handler(request)
+    def _tool_request(self, request: Any, handler: Any) -> Any:
+        return request
 
 
 def _require_innermost(handler: Any) -> None:
@@ -84,30 +108,3 @@ def _require_innermost(handler: Any) -> None:
             "pass it inside, as governed(guard, other)"
         )
         raise dressed(ConfigError(message))
-
-
-class StreamGuardGate(_Part):
-    """Innermost: it governs whichever model and tool the other middleware settled on."""
-
-    def _model_request(self, request: Any, handler: Any) -> Any:
-        _require_innermost(handler)
-        tools = {each.name for each in request.tools if isinstance(each, BaseTool)}
-        return request.override(model=govern_model(self._gate, request.model, tools))
-
-    def _tool_request(self, request: Any, handler: Any) -> Any:
-        _require_innermost(handler)
-        if request.tool is None:  # The framework tells the model that there is no such tool.
-            return request
-        return request.override(tool=govern_tool(self._gate, request.tool))
-
-    def wrap_model_call(self, request: Any, handler: Any) -> Any:
-        return handler(self._model_request(request, handler))
-
-    async def awrap_model_call(self, request: Any, handler: Any) -> Any:
-        return await handler(self._model_request(request, handler))
-
-    def wrap_tool_call(self, request: Any, handler: Any) -> Any:
-        return handler(self._tool_request(request, handler))
-
-    async def awrap_tool_call(self, request: Any, handler: Any) -> Any:
-        return await handler(self._tool_request(request, handler))

@@ -1,7 +1,7 @@
 """Governed copies of chat models, and of the retry and fallback layers around them."""
 
-from collections.abc import AsyncIterator, Callable, Collection, Iterator
-from contextlib import aclosing, closing, contextmanager
+from collections.abc import Callable, Collection, Iterator
+from contextlib import closing, contextmanager
 from functools import cache, wraps
 from typing import Any
 
@@ -11,10 +11,22 @@ from langchain_core.runnables.base import RunnableBindingBase
 
 from ...core.errors import ReviewPending
 from ...gate.gate import Gate
-from ..frameworks import governed_client, ungovernable
+from ..frameworks import governed_client, opened_in, require, through_the_gate, ungovernable
 from .scope import FRAMEWORK, current_scope
 
-_SUPPORTED = "ChatOpenAI, ChatAnthropic and their subclasses"
+require(BaseChatModel, "_generate", "_agenerate", "_stream", "_astream")
+
+# By name, since each is in a package of its own.
+_CLIENTS = {
+    "BaseChatOpenAI": ("root_client", "root_async_client"),
+    "ChatAnthropic": ("_client", "_async_client"),
+    "ChatGoogleGenerativeAI": ("client",),
+    "ChatOllama": ("_client", "_async_client"),
+}
+_SUPPORTED = (
+    "ChatOpenAI, ChatAnthropic, ChatGoogleGenerativeAI, ChatOllama and their subclasses; govern "
+    "the model first, and build chains or structured output on the copy"
+)
 _SETTINGS = "_streamguard_settings"
 _END: Any = object()
 
@@ -35,48 +47,41 @@ def govern_model(gate: Gate, model: Any, tools: Collection[str] = ()) -> Any:
     if isinstance(model, RunnableWithFallbacks):
         first, *rest = (govern_model(gate, each, tools) for each in model.runnables)
         return model.model_copy(update={"runnable": first, "fallbacks": rest})
-    _sdk_clients(model)  # Refused now, or else built once, on the original.
     kind: Any = type(model)
-    twin = _as(kind if _governed_classes.get(kind) is gate else _governed_class(kind, gate), model)
-    vars(twin)[_SETTINGS] = id(model), tools
+    governed = kind if _governed_classes.get(kind) is gate else None
+    clients = _governed_clients(gate, model, ())  # So that no other method has a way round.
+    twin = _as(governed or _governed_class(kind, gate), model, clients)
+    vars(twin)[_SETTINGS] = _settings(model)[0], tools
     if "stream_chunk_timeout" in vars(model).keys() - model.model_fields_set:
         vars(twin)["stream_chunk_timeout"] = None  # Its default would count the hold as a stall.
     return twin
 
 
-def _as(kind: type, model: Any) -> Any:
+def _settings(model: Any) -> tuple[int, Collection[str]]:
+    """Which model this is a copy of, and the tools whose calls will reach the gate."""
+    return vars(model).get(_SETTINGS) or (id(model), ())
+
+
+def _as(kind: type, model: Any, clients: dict[str, Any]) -> Any:
     copied = model.model_copy()
     object.__setattr__(copied, "__class__", kind)
+    vars(copied).update(clients)
     return copied
 
 
-def _sdk_clients(model: Any) -> dict[str, Any]:
-    bases = {kind.__name__ for kind in type(model).__mro__}
-    if "ChatAnthropic" in bases:
-        return {name: getattr(model, name) for name in ("_client", "_async_client")}
-    if "BaseChatOpenAI" in bases:
-        return {name: getattr(model, name) for name in ("root_client", "root_async_client")}
-    raise ungovernable(model, _SUPPORTED)
-
-
-def _sender(kind: type, gate: Gate, model: Any) -> Any:
-    """The model as it is now, as its own class again, on governed clients."""
-    _, tools = vars(model).get(_SETTINGS, (None, ()))
-
+def _governed_clients(gate: Gate, model: Any, tools: Collection[str]) -> dict[str, Any]:
     def wrap(client: Any) -> Any:
         return client and governed_client(gate, FRAMEWORK, client, tools)
 
-    clients = _sdk_clients(model)
-    governed = {name: wrap(client) for name, client in clients.items()}
+    names = next(filter(None, (_CLIENTS.get(kind.__name__) for kind in type(model).__mro__)), ())
+    if not names or not all(hasattr(model, name) for name in names):
+        raise ungovernable(model, _SUPPORTED)
+    governed = {name: wrap(getattr(model, name)) for name in names}
     for name in ("client", "async_client"):
-        if f"root_{name}" in clients and (resource := getattr(model, name)) is not None:
+        if f"root_{name}" in names and (resource := getattr(model, name)) is not None:
             # A resource that the application passed in may belong to a client of its own.
-            owner = getattr(resource, "_client", resource)
-            shared = owner is clients[f"root_{name}"]
-            governed[name] = (governed[f"root_{name}"] if shared else wrap(owner)).chat.completions
-    sender = _as(kind, model)
-    vars(sender).update(governed)
-    return sender
+            governed[name] = wrap(getattr(resource, "_client", resource)).chat.completions
+    return governed
 
 
 @cache
@@ -85,10 +90,11 @@ def _governed_class(kind: Any, gate: Gate) -> Any:
 
     @contextmanager
     def calling(model: Any) -> Iterator[Any]:
-        scope, (key, _) = current_scope(gate), vars(model).get(_SETTINGS, (id(model), ()))
+        """Gives the model as it is now, as its own class again, on governed clients."""
+        scope, (key, tools) = current_scope(gate), _settings(model)
         try:
-            with scope.invocation.model_call(key, scope.step):
-                yield _sender(kind, gate, model)
+            with scope.invocation.model_call(key, scope.step), through_the_gate(model):
+                yield _as(kind, model, _governed_clients(gate, model, tools))
         except ReviewPending as pending:
             raise scope.pause(pending) from None
 
@@ -133,14 +139,8 @@ def _streamed(method: Any, calling: Any) -> Callable[..., Any]:
 
 
 def _streamed_async(method: Any, calling: Any) -> Callable[..., Any]:
-    async def call(self: Any, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
-        with calling(self) as sender:
-            chunks = method(sender, *args, **kwargs)
-            chunk = await anext(chunks, _END)
-        async with aclosing(chunks):
-            while chunk is not _END:
-                yield chunk
-                chunk = await anext(chunks, _END)
+    def call(self: Any, *args: Any, **kwargs: Any) -> Any:
+        return opened_in(calling(self), lambda sender: method(sender, *args, **kwargs))
 
     return call
 

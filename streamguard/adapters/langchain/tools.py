@@ -19,8 +19,10 @@ from ...core import waiting
 from ...core.errors import ConfigError, ReviewPending, ToolRejected
 from ...gate.gate import Gate
 from ..errors import dressed
-from ..frameworks import Codec, ResultView, as_authorized, rejection_text
+from ..frameworks import Arguments, Codec, ResultView, rejection_text, require
 from .scope import current_scope
+
+require(BaseTool, "_to_args_and_kwargs", "_filter_injected_args", "_run", "_arun")
 
 _GATES = "_streamguard_gates"
 _CALL = "_streamguard_call"
@@ -29,13 +31,13 @@ _CALL = "_streamguard_call"
 @dataclass(slots=True, repr=False)
 class _Call:
     id: str | None
-    arguments: dict[str, Any]
-    """What the model chose, without what the framework injects."""
+    arguments: Arguments
+    """What the model chose."""
     positional: list[str]
 
-    def applied(self, allowed: Any, kwargs: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
-        given = as_authorized(self.arguments, allowed)
-        return [given.pop(name) for name in self.positional], kwargs | given
+    def applied(self, allowed: Any, injected: dict[str, Any]) -> tuple[list[Any], dict[str, Any]]:
+        given = self.arguments.as_authorized(allowed)
+        return [given.pop(name) for name in self.positional], injected | given
 
 
 def govern_tool(gate: Gate, tool: Any) -> BaseTool:
@@ -53,7 +55,10 @@ def govern_tool(gate: Gate, tool: Any) -> BaseTool:
             [*original.args, *(f"arg{n}" for n in range(len(args)))][: len(args)] if args else []
         )
         chosen = dict(zip(names, args, strict=True)) | original._filter_injected_args(kwargs)
-        return (), {**kwargs, _CALL: _Call(call_id, chosen, names)}
+        injected = {name: value for name, value in kwargs.items() if name not in chosen}
+        sent = tool_input if isinstance(tool_input, dict) else dict.fromkeys(chosen, tool_input)
+        arguments = Arguments(chosen, lambda: original._filter_injected_args(sent))
+        return (), {**injected, _CALL: _Call(call_id, arguments, names)}
 
     @wraps(original._run)
     def run(**kwargs: Any) -> Any:
@@ -63,7 +68,7 @@ def govern_tool(gate: Gate, tool: Any) -> BaseTool:
             args, keywords = call.applied(allowed, kwargs)
             return original._run(*args, **keywords)
 
-        return waiting.drive(_through_gate(gate, original, call, execute))
+        return waiting.drive(_through_gate(gate, original, call, kwargs, execute))
 
     @wraps(original._arun)
     async def arun(**kwargs: Any) -> Any:
@@ -73,7 +78,7 @@ def govern_tool(gate: Gate, tool: Any) -> BaseTool:
             args, keywords = call.applied(allowed, kwargs)
             return await original._arun(*args, **keywords)
 
-        return await _through_gate(gate, original, call, execute)
+        return await _through_gate(gate, original, call, kwargs, execute)
 
     twin: BaseTool = original.model_copy()
     vars(twin).update({_GATES: (gate,)}, _to_args_and_kwargs=to_args_and_kwargs, _run=run)
@@ -93,18 +98,19 @@ def _require_standard_entry(tool: BaseTool) -> None:
 
 
 async def _through_gate(
-    gate: Gate, tool: BaseTool, call: _Call, execute: Callable[[Any], Any]
+    gate: Gate, tool: BaseTool, call: _Call, injected: dict[str, Any], execute: Callable[[Any], Any]
 ) -> Any:
     scope, paired = current_scope(gate), tool.response_format == "content_and_artifact"
     try:
         with scope.tool_call():
             value = await scope.invocation.call_tool(
                 tool.name,
-                call.arguments,
+                call.arguments.shown,
                 execute,
                 ResultView(*_CODECS),
                 call_id=call.id,
                 pauses=(GraphBubbleUp,),
+                injected=injected.values(),
             )
     except ReviewPending as pending:
         await scope.other_tool_calls()

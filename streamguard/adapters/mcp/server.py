@@ -16,7 +16,7 @@ from ...core.errors import ReviewPending, StreamGuardError, ToolRejected
 from ...core.rejection import build_rejection_context
 from ...gate.gate import Gate
 from ..frameworks import HasGate
-from . import calls
+from . import calls, logs
 
 AnyServer = TypeVar("AnyServer", bound=MCPServer[Any] | Server[Any])
 Context = ServerRequestContext[Any, Any]
@@ -29,6 +29,7 @@ _NO_FIELDS: Any = {"type": "object", "properties": {}}
 def govern_server(guard: HasGate, server: AnyServer, *, task_id: TaskId = None) -> AnyServer:
     """Govern `server` in place. `task_id` may be a function of the request's context."""
     lowlevel: Any = getattr(server, "_lowlevel_server", server)
+    logs.install()
     lowlevel.middleware.append(_Middleware(guard.gate, lowlevel, task_id))
     return server
 
@@ -59,11 +60,14 @@ class _Middleware:
         invocation = calls.invocation_for(self._gate, task_id, caller, params)
         find_schema = self._server.get_tool_input_schema
         schema = find_schema(params["name"]) if find_schema else None
+
+        async def send(sent: calls.Params) -> Any:
+            async with logs.checked(invocation, params["name"]):
+                return await call_next(replace(ctx, params=sent))
+
         while True:
             try:
-                return await calls.call_tool(
-                    invocation, params, lambda sent: call_next(replace(ctx, params=sent)), schema
-                )
+                return await calls.call_tool(invocation, params, send, schema)
             except ReviewPending as error:
                 pending = error
             if answer != "accept" or not _can_ask(ctx):

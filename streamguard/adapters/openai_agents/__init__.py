@@ -2,13 +2,15 @@
 
 from typing import Any, TypeVar
 
-from agents import Agent
-from agents.result import RunResultBase
-
 from ...gate.checkpoint import Checkpoint
-from ..frameworks import HasGate
-from . import runner
-from .agents import adopt
+from ..frameworks import HasGate, supported
+
+with supported("openai-agents"):
+    from agents import Agent
+    from agents.result import RunResultBase
+
+    from . import runner
+    from .agents import adopt
 
 __all__ = ["checkpoints", "govern"]
 

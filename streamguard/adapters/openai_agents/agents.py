@@ -10,8 +10,11 @@ from agents._run_state_agent_identity import _iter_agent_graph
 from ...core.errors import ConfigError
 from ...gate.gate import Gate
 from ..errors import dressed
+from ..frameworks import require
 from .models import govern_model
-from .tools import govern_tool
+from .tools import current_agent_run, govern_tool
+
+require(Agent, "get_all_tools", "get_system_prompt")
 
 
 def gate_of(agent: object) -> Gate | None:
@@ -41,11 +44,16 @@ def _governed_class(kind: Any, gate: Gate) -> Any:
         adopt(gate, self)  # Each turn, for the agents that a hook or a tool has added.
         return [govern_tool(each) for each in await kind.get_all_tools(self, run_context)]
 
+    async def get_system_prompt(self: Any, run_context: Any) -> Any:
+        current_agent_run()  # Before each model call: a model's name is resolved by the run.
+        return await kind.get_system_prompt(self, run_context)
+
     def set_attribute(self: Any, name: str, value: Any) -> None:
         kind.__setattr__(self, name, govern_model(gate, value) if name == "model" else value)
 
     members = {
         "get_all_tools": get_all_tools,
+        "get_system_prompt": get_system_prompt,
         "__setattr__": set_attribute,
         "_streamguard_gate": gate,
     }

@@ -2,16 +2,17 @@
 
 import copy
 import inspect
-from collections.abc import Callable
-from functools import wraps
 from typing import Any
 
 from agents import Model, ModelProvider, OpenAIChatCompletionsModel, OpenAIResponsesModel
 from agents.models.openai_responses import OpenAIResponsesWSModel
 
 from ...gate.gate import Gate
-from ..frameworks import governed_client, ungovernable
+from ..frameworks import governed_client, opened_in, require, through_the_gate, ungovernable
 from .tools import FRAMEWORK, is_governed
+
+require(OpenAIResponsesModel, "_get_client")
+require(OpenAIChatCompletionsModel, "_get_client")
 
 _SUPPORTED = "OpenAIResponsesModel and OpenAIChatCompletionsModel, over HTTP"
 _TOOLS = list(inspect.signature(Model.get_response).parameters).index("tools") - 1
@@ -25,22 +26,25 @@ def govern_model(gate: Gate, model: Any) -> Any:
     if not over_http or isinstance(model, OpenAIResponsesWSModel):
         raise ungovernable(model, _SUPPORTED)
 
-    def sending(method: str) -> Callable[..., Any]:
-        @wraps(getattr(model, method))
-        def send(*args: Any, **kwargs: Any) -> Any:
-            offered = kwargs["tools"] if "tools" in kwargs else args[_TOOLS]
-            tools = {each.name for each in offered if is_governed(each)}
-            sender = copy.copy(model)
-            sender._client = governed_client(gate, FRAMEWORK, model._get_client(), tools)
-            if not hasattr(sender._get_client()._client, "_streamguard_bindings"):
-                raise ungovernable(model, _SUPPORTED)  # A subclass with a client of its own.
-            return getattr(sender, method)(*args, **kwargs)
+    def sender(args: Any, kwargs: Any) -> Any:
+        offered = kwargs["tools"] if "tools" in kwargs else args[_TOOLS]
+        tools = {each.name for each in offered if is_governed(each)}
+        copied = copy.copy(model)
+        copied._client = governed_client(gate, FRAMEWORK, model._get_client(), tools)
+        return copied
 
-        return send
+    async def get_response(*args: Any, **kwargs: Any) -> Any:
+        with through_the_gate(model):
+            return await sender(args, kwargs).get_response(*args, **kwargs)
+
+    def stream_response(*args: Any, **kwargs: Any) -> Any:
+        stream = sender(args, kwargs).stream_response
+        return opened_in(through_the_gate(model), lambda _: stream(*args, **kwargs))
 
     twin = copy.copy(model)
-    vars(twin).update({name: sending(name) for name in ("get_response", "stream_response")})
-    vars(twin)["_streamguard_gate"] = gate
+    vars(twin).update(
+        get_response=get_response, stream_response=stream_response, _streamguard_gate=gate
+    )
     return twin
 
 

@@ -14,10 +14,12 @@ from agents.run_config import _coerce_run_config
 from agents.tracing.traces import TraceState
 
 from ...gate.gate import Gate
-from ..frameworks import Invocation
+from ..frameworks import Invocation, require
 from .agents import adopt, gate_of
 from .models import GovernedProvider, govern_model
 from .tools import FRAMEWORK, AgentRun, agent_run
+
+require(AgentRunner, "run", "run_sync", "run_streamed")
 
 _TASK_ID = "streamguard_task_id"
 
@@ -33,11 +35,12 @@ class _GovernedRunner(AgentRunner):
 
     async def run(self, starting_agent: Any, input: Any, **options: Any) -> Any:
         if (gate := gate_of(starting_agent)) is None:
-            return await self._inner.run(starting_agent, input, **options)
+            with _as_agent_run(None):
+                return await self._inner.run(starting_agent, input, **options)
         run = _prepare(gate, starting_agent, input, options)
         result = None
         try:
-            with _active(run):
+            with _as_agent_run(run), run.invocation.active():
                 result = await self._inner.run(starting_agent, input, **options)
         except Exception:
             if not run.invocation.run.token.stopped:
@@ -51,14 +54,16 @@ class _GovernedRunner(AgentRunner):
 
     def run_sync(self, starting_agent: Any, input: Any, **options: Any) -> Any:
         if gate_of(starting_agent) is None:
-            return self._inner.run_sync(starting_agent, input, **options)
+            with _as_agent_run(None):
+                return self._inner.run_sync(starting_agent, input, **options)
         return super().run_sync(starting_agent, input, **options)  # It drives `self.run`.
 
     def run_streamed(self, starting_agent: Any, input: Any, **options: Any) -> Any:
         if (gate := gate_of(starting_agent)) is None:
-            return self._inner.run_streamed(starting_agent, input, **options)
+            with _as_agent_run(None):
+                return self._inner.run_streamed(starting_agent, input, **options)
         run = _prepare(gate, starting_agent, input, options)
-        with _active(run):
+        with _as_agent_run(run), run.invocation.active():
             result = self._inner.run_streamed(starting_agent, input, **options)
 
         def end(_: object) -> None:
@@ -83,11 +88,11 @@ def _prepare(gate: Gate, agent: Any, input: Any, options: dict[str, Any]) -> Age
 
 
 @contextmanager
-def _active(run: AgentRun) -> Iterator[None]:
+def _as_agent_run(run: AgentRun | None) -> Iterator[None]:
+    """None for another agent's run, even if a governed tool started it."""
     reset = agent_run.set(run)
     try:
-        with run.invocation.active():
-            yield
+        yield
     finally:
         agent_run.reset(reset)
 

@@ -9,7 +9,11 @@ from typing import Any
 from agents import FunctionTool, ToolApprovalItem
 from agents import agent_tool_state as nested
 from agents._tool_identity import get_function_tool_lookup_key_for_tool
-from agents.tool import _DEFAULT_FAILURE_HANDLED_ATTR, _get_function_tool_invoke_context
+from agents.tool import (
+    _DEFAULT_FAILURE_HANDLED_ATTR,
+    _FailureHandlingFunctionToolInvoker,
+    _get_function_tool_invoke_context,
+)
 from agents.tool_context import ToolContext
 from agents.tracing import get_current_span
 from agents.util._approvals import evaluate_function_tool_approval
@@ -22,8 +26,8 @@ from ..frameworks import Invocation, ResultView, conformed, rejection_text
 
 FRAMEWORK = "openai-agents"
 _OUTSIDE_A_RUN = (
-    "a governed agent's tool was called outside a governed run; govern the agent that the run "
-    "starts from, and call govern() after any set_default_agent_runner()"
+    "a governed agent was reached outside a governed run; govern the agent that the run starts "
+    "from, use Runner, and call govern() after any set_default_agent_runner()"
 )
 
 
@@ -69,6 +73,12 @@ class AgentRun:
 agent_run: ContextVar[AgentRun | None] = ContextVar("streamguard_agent_run", default=None)
 
 
+def current_agent_run() -> AgentRun:
+    if (run := agent_run.get()) is None:
+        raise dressed(ConfigError(_OUTSIDE_A_RUN))
+    return run
+
+
 class _NestedPause(Exception):
     """An agent that runs as a tool has paused."""
 
@@ -85,8 +95,8 @@ def govern_tool(tool: Any) -> Any:
     """Any other kind of tool is left as it is, and its calls are decided at release."""
     if not isinstance(tool, FunctionTool) or is_governed(tool):
         return tool
-    twin = copy.copy(tool)
-    twin.on_invoke_tool = _Invoker(tool)
+    twin = object.__new__(type(tool))  # Its own copy() rebuilds the schema, on every turn.
+    vars(twin).update(vars(tool), on_invoke_tool=_Invoker(tool))
     if callable(tool.needs_approval):
         # The SDK looks at the tool's own invoker to see whether validation changes the arguments.
         async def needs_approval(context: Any, arguments: Any, call_id: str) -> bool:
@@ -103,9 +113,7 @@ class _Invoker:
         self._tool = tool
 
     async def __call__(self, context: ToolContext[Any], text: str) -> Any:
-        tool, run = self._tool, agent_run.get()
-        if run is None:
-            raise dressed(ConfigError(_OUTSIDE_A_RUN))
+        tool, run = self._tool, current_agent_run()
         arguments: Any = text
         with suppress(ValueError):
             arguments = conformed(jsonio.loads(text.encode() or b"{}"), tool.params_json_schema)
@@ -134,7 +142,7 @@ class _Invoker:
     async def _execute(self, context: ToolContext[Any], arguments: str) -> Any:
         tool = self._tool
         try:
-            invoke = _letting_errors_out(tool.on_invoke_tool)
+            invoke = _checking_errors(tool.on_invoke_tool, tool.name)
             value = await invoke(_get_function_tool_invoke_context(tool, context), arguments)
         except _Escape as escape:
             raise escape.args[0] from None
@@ -150,16 +158,26 @@ class _Invoker:
         return value
 
 
-def _letting_errors_out(invoker: Any) -> Any:
-    if (function := getattr(invoker, "_invoke_tool_impl", None)) is None:
+def _checking_errors(invoker: Any, name: str) -> Any:
+    """The SDK turns a tool's exception into a result, and puts it in its log and span."""
+    if not isinstance(invoker, _FailureHandlingFunctionToolInvoker):
         return invoker
+    function, report = invoker._invoke_tool_impl, invoker._on_handled_error
+    may_log = False
 
     async def call(context: Any, arguments: str) -> Any:
+        nonlocal may_log
         try:
             return await function(context, arguments)
         except StreamGuardError as error:
             raise _Escape(error) from None
+        except Exception as error:
+            may_log = await current_agent_run().invocation.may_log(name, error)
+            raise
 
-    invoker = copy.copy(invoker)
-    invoker._invoke_tool_impl = call
-    return invoker
+    def report_checked(tool: FunctionTool, error: Exception, *details: Any) -> None:
+        report(tool, error if may_log else Exception("its error's text was withheld"), *details)
+
+    checking = copy.copy(invoker)
+    checking._invoke_tool_impl, checking._on_handled_error = call, report_checked
+    return checking
