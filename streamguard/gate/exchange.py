@@ -86,7 +86,7 @@ class _Exchange:
             key = request.identity(None if run.standalone else run.task_id)
             if saved := await held_output.find(gate, run, key):
                 return saved
-        if request.info.hosted_tools:
+        if request.info.hosted_tools or request.info.unreadable:
             await check_hosted_tools(gate, run, request)
         try:
             reading = await self._call()

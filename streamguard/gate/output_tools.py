@@ -42,6 +42,10 @@ async def check_hosted_tools(gate: Gate, run: RunState, request: ModelRequest) -
     policy = gate.chain.policy
     if not policy.has_tool_rules:
         return
+    if request.info.unreadable:
+        message = "the request is not plain JSON, or nests too deeply, so tool rules cannot read it"
+        event = Event("tool_call", run.task_id, framework=request.framework)
+        await gate.deny(run, event, Decision.deny("REQUEST_UNREADABLE", message))
     approved: list[Review] = []
     for position, tool in enumerate(request.info.hosted_tools):
         event = Event("tool_call", run.task_id, run.facts, request.info.model, tool=tool)

@@ -1,0 +1,1 @@
+"""A seeded soak of mixed calls under faults. See docs/faults.md."""
