@@ -1,31 +1,27 @@
 """One model call, from admission to release."""
 
-import hashlib
 import time
 from contextlib import suppress
-from dataclasses import replace
 from typing import NoReturn
 
 import anyio
 
 from ..core import waiting
-from ..core.context import RunState, new_id
+from ..core.context import RunState
 from ..core.decision import Decision
 from ..core.errors import EventTooLarge, IncompleteOutput, StoreError, StreamGuardError
 from ..core.event import Event, Output
-from ..core.usage import Usage
 from ..formats import CannotRedact, Format, Reading, redact
 from . import held_output, telemetry, usage_option
 from .chain import Edits, combine
 from .decoding import Sink, decoders
 from .gate import Gate, attach
 from .hold import Hold, without
-from .meter import estimate
 from .output_tools import check_hosted_tools, count_undeclared, reject_call
 from .stoppable import Stoppable
+from .tab import Tab
 from .upstream import Head, ModelRequest, Release, Upstream
 
-_UNBILLED = Usage(calls=1, microdollars=0)
 _DESCRIBE_THE_WIRE = (b"content-encoding", b"content-length", b"transfer-encoding")
 
 
@@ -74,8 +70,8 @@ class _Exchange:
         self._head: Head | None = None
         self._hold: Hold | None = None
         self._blocks: list[bytes] = []
-        self._reservation: str | None = None
-        self._usage = Usage()
+        self._tab = Tab(gate.meter, run, request)
+        self._uncounted = False
         self._added_usage_option = False
         self._rewritten = False
 
@@ -112,13 +108,14 @@ class _Exchange:
 
     @property
     def _succeeded(self) -> bool:
-        return self._head is not None and 200 <= self._head.status < 300
+        return self._head is not None and self._head.succeeded
 
     async def _call(self) -> Reading:
         """Admit, send and read. However this ends, the connection closes and the call counts."""
         reading = None
         try:
-            await self._admit()
+            if refusal := await self._tab.admit():
+                await self.deny(refusal)
             reading = await self._fetch()
             await self._gate.meter.prices.ready(reading.model, self._format.provider)
             return reading
@@ -128,26 +125,6 @@ class _Exchange:
                     await self._upstream.close()
                 finally:
                     await self._settle(reading)
-
-    async def _admit(self) -> None:
-        meter, request = self._gate.meter, self._request
-        model = request.info.model
-        provider = request.format.provider if request.format else None
-        await meter.prices.ready(model, provider)
-        if not meter.caps_calls or request.fetches:
-            return
-        claim = Usage()
-        # An iterable reserves nothing: a governed call inside it would wait for it for ever.
-        if request.format is not None:
-            worst = meter.worst_case(request.body, request.info.max_output_tokens)
-            worst.provider = provider
-            claim = meter.priced(worst, model)
-        refusal = meter.unpriceable(claim, model)
-        if refusal is None:
-            self._reservation = new_id()
-            refusal = await meter.admit(self._run, self._reservation, claim)
-        if refusal:
-            await self.deny(refusal)
 
     async def _fetch(self) -> Reading:
         request = self._request
@@ -163,8 +140,8 @@ class _Exchange:
             return reading
         await self._upstream.close()
         self.drop()
-        self._head, self._added_usage_option = None, False
-        await self._gate.meter.count(self._run, _UNBILLED)
+        self._head, self._added_usage_option, self._uncounted = None, False, False
+        await self._tab.count_refused_attempt()
         reading = await self._read(request.body)
         if self._succeeded:
             usage_option.stop_asking(request)
@@ -173,6 +150,7 @@ class _Exchange:
     async def _read(self, body: bytes) -> Reading:
         gate = self._gate
         self._run.token.raise_if_stopped()
+        self._uncounted = True
         head = self._head = await self._upstream.send(body)
         reader = self._format.reader(head.status, head.header(b"content-type"))
         hold = self._hold = Hold(reader, gate.limits, gate.pool)
@@ -186,53 +164,23 @@ class _Exchange:
         return reader.finish()
 
     async def _settle(self, reading: Reading | None) -> None:
-        meter, complete = self._gate.meter, reading is not None
+        complete = reading is not None
         if reading is None and self._hold and self._succeeded:  # An error has no tokens.
             with suppress(StreamGuardError):
                 self._hold.flush()
             reading = self._hold.reader.partial()
-        usage = self._measure(reading)
         try:
-            if usage is not None:
-                self._usage = usage
-                telemetry.note_usage(usage)
-                await meter.count(
-                    self._run,
-                    replace(usage, calls=0) if self._request.fetches else usage,
-                    reservation=self._reservation,
-                    response_id=reading.response_id if reading and reading.finished else None,
-                    fetched=self._request.fetches,
-                )
-            elif self._reservation:
-                await meter.release(self._run, self._reservation)
+            await self._tab.settle(self._uncounted and self._upstream.sent, self._head, reading)
         except StoreError:
             if complete:  # Otherwise an error, or a cancellation, is already on its way out.
                 raise
-
-    def _measure(self, reading: Reading | None) -> Usage | None:
-        """What this call adds to the ledger, or None if it was no provider call."""
-        request, head = self._request, self._head
-        if not self._upstream.sent or (head and 300 <= head.status < 400):
-            return None
-        reported = reading.usage if reading else None
-        if request.fetches and not (reading and reading.finished and reported):
-            return None
-        # A background response is billed when it has finished, and counted when it is fetched.
-        if (head and not self._succeeded) or (reading and not reading.finished and not reported):
-            return _UNBILLED
-        if reported is None or reported.estimated:
-            reported = estimate(request.body, reading.output if reading else Output(), reported)
-        known = (head and head.format) or request.format
-        reported.provider = known.provider if known else None
-        model = reading.model if reading else None
-        return self._gate.meter.priced(reported, request.info.model, model)
 
     def _event(self, output: Output, model: str | None) -> Event:
         run, request = self._run, self._request
         for call in output.tool_calls:
             call.declared = self._gate.is_declared(call.name)
         model = model or request.info.model
-        event = Event("output", run.task_id, run.facts, model, self._usage, run.usage, output)
+        event = Event("output", run.task_id, run.facts, model, self._tab.usage, run.usage, output)
         event.framework = request.framework
         return event
 
@@ -241,11 +189,8 @@ class _Exchange:
         if self._added_usage_option and reading.usage_chunk:
             self._blocks = without(self._blocks, *reading.usage_chunk)
         event = self._event(reading.output, reading.model)
-        if self._succeeded and gate.meter.caps_calls:
-            meter = gate.meter
-            over = meter.overspent(run.usage) or meter.unpriceable(self._usage, event.model)
-            if over:
-                await gate.deny(run, event, gate.oversized(event) or over)
+        if self._succeeded and (over := self._tab.overspent(event.model)):
+            await gate.deny(run, event, gate.oversized(event) or over)
         ruling = await gate.judge(event, self._redact, local_only=not self._succeeded)
         event, decision = ruling.event, ruling.decision
         if decision.verdict == "review" and not self._succeeded:
@@ -257,10 +202,6 @@ class _Exchange:
             await reject_call(gate, run, event, decision)
         head = self._released_head()
         if decision.verdict == "review":
-            key = (
-                key
-                or hashlib.sha256(b"".join([repr(run.task_id).encode(), *self._blocks])).hexdigest()
-            )
             return await held_output.save(gate, run, ruling, key, head, self._blocks)
         if event.output.tool_calls:
             await count_undeclared(gate, run, event)

@@ -1,5 +1,6 @@
 """A model response that waits for review, and the identical request that collects it."""
 
+import hashlib
 from dataclasses import replace
 
 from ..core import jsonio, waiting
@@ -23,9 +24,11 @@ async def find(gate: Gate, run: RunState, key: str) -> Release | None:
 
 
 async def save(
-    gate: Gate, run: RunState, ruling: Ruling, key: str, head: Head, blocks: list[bytes]
+    gate: Gate, run: RunState, ruling: Ruling, key: str | None, head: Head, blocks: list[bytes]
 ) -> Release:
     """Raises `ReviewPending`, unless the same request was approved while this one was read."""
+    # With no request to go by, the same response in the same task is the same action.
+    key = key or hashlib.sha256(b"".join([jsonio.dumps(run.task_id), *blocks])).hexdigest()
     content = b"".join([_dump_head(head), b"\n", *blocks])
     review = await approvals.hold_for_review(gate, run, ruling, "output", key, content=content)
     if review.state == "pending":

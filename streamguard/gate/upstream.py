@@ -71,6 +71,10 @@ class Head:
     headers: list[tuple[bytes, bytes]]
     format: Format | None = None
 
+    @property
+    def succeeded(self) -> bool:
+        return 200 <= self.status < 300
+
     def header(self, name: bytes) -> str:
         values = [value for key, value in self.headers if key.lower() == name]
         return b",".join(values).decode("latin-1")

@@ -80,6 +80,27 @@ async def test_a_cut_call_is_estimated_without_counting_an_image_as_text():
     assert 1000 < run.usage.input_tokens < 2000
 
 
+@pytest.mark.parametrize(
+    "path",
+    [
+        "/v1/chat/completions",
+        "/v1/responses",
+        "/v1/messages",
+        "/v1beta/models/m:streamGenerateContent?alt=sse",
+        "/model/m/converse-stream",
+        "/api/chat",
+    ],
+)
+async def test_a_cut_stream_is_estimated_in_every_format(path):
+    guard = Guard()
+    with ScriptedProvider(Reply("abcd" * 100, chunks=100, drop_after=50)) as provider:
+        async with guard.run() as run, guard.wrap(httpx.AsyncClient()) as client:
+            with pytest.raises(IncompleteOutput):
+                await client.post(provider.url + path, json={"model": "m", "stream": True})
+    assert (run.usage.calls, run.usage.estimated) == (1, True)
+    assert run.usage.input_tokens > 0 and 40 <= run.usage.output_tokens <= 50
+
+
 async def test_an_unknown_price_is_unknown_and_never_zero():
     guard = Guard()
     with ScriptedProvider(HUNDRED) as provider:
