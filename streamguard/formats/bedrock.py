@@ -176,10 +176,11 @@ class BedrockConverse(Format):
         return None
 
     def stream_error(
-        self, content_type: str, code: str, message: str, details: dict[str, str]
+        self, content_type: str, status: int, code: str, message: str, details: dict[str, str]
     ) -> bytes:
-        headers = {":message-type": "exception", ":exception-type": "validationException"}
-        return eventstream.encode(headers, jsonio.dumps(self._error(403, code, message, details)))
+        kind = "validationException" if status < 500 else "internalServerException"
+        error = jsonio.dumps(self._error(status, code, message, details))
+        return eventstream.encode({":message-type": "exception", ":exception-type": kind}, error)
 
     def frame(self, payload: Json) -> bytes:
         """Takes events as boto3 yields them: `{"contentBlockDelta": {...}}`."""

@@ -71,10 +71,10 @@ class Format(ABC):
         return b"\n" if is_json(content_type) else b": keep-alive\n\n"
 
     def stream_error(
-        self, content_type: str, code: str, message: str, details: dict[str, str]
+        self, content_type: str, status: int, code: str, message: str, details: dict[str, str]
     ) -> bytes:
         """An error that this format's SDKs raise on after a 200 has been sent."""
-        return self.frame(self._error(403, code, message, details))
+        return self.frame(self._error(status, code, message, details))
 
     def frame(self, payload: Json) -> bytes:
         """One chunk's JSON as one event of `stream_content_type`."""

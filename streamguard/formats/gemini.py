@@ -276,7 +276,7 @@ class Gemini(Format):
         return b"\n" if is_json(content_type) else b"\r\n\r\n"
 
     def stream_error(
-        self, content_type: str, code: str, message: str, details: dict[str, str]
+        self, content_type: str, status: int, code: str, message: str, details: dict[str, str]
     ) -> bytes:
-        error = self._error(403, code, message, details)
+        error = self._error(status, code, message, details)
         return jsonio.dumps([error]) if is_json(content_type) else self.frame(error)

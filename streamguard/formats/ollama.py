@@ -109,7 +109,7 @@ class Ollama(Format):
         return {"error": with_code(code, message), **details, "code": code}
 
     def keep_alive(self, content_type: str) -> bytes | None:
-        return None
+        return b" "  # It joins the first line. The SDK would raise on a line of its own.
 
     def frame_json(self, data: bytes, kind: str | None = None) -> bytes:
         return data + b"\n"

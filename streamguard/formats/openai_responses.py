@@ -228,10 +228,10 @@ class OpenAIResponses(Format):
         return {"error": openai_error(status, code, message, details)}
 
     def stream_error(
-        self, content_type: str, code: str, message: str, details: dict[str, str]
+        self, content_type: str, status: int, code: str, message: str, details: dict[str, str]
     ) -> bytes:
         # The documented event is flat, but the SDKs raise only on a nested error.
-        nested = self._error(403, code, message, details)
+        nested = self._error(status, code, message, details)
         flat = {"type": "error", "sequence_number": 0, "code": code, "message": message}
         return self.frame({**flat, "param": None, **nested})
 

@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ..config import Config
 from ..core import jsonio
@@ -12,10 +12,11 @@ from ..core.errors import Stopped, StoreError
 from ..guard import Guard
 from . import callers, keys, metrics
 from .asgi import Message, Receive, Refusal, Send, header_table, respond
+from .bodies import BodyPool
 from .proxy import Proxied
 from .reply import SHUTTING_DOWN, Reply
 from .runs import Runs
-from .settings import Settings, folder_of
+from .settings import Settings
 from .upstream import open_session
 
 if TYPE_CHECKING:
@@ -27,31 +28,33 @@ _JSON = [("content-type", "application/json"), ("cache-control", "no-store")]
 _KEPT_ON_RELOAD = ("store", "pool", "meter", "observers")
 
 
+def _guard_for(config: Config, *authorizers: Authorizer, **overrides: Any) -> Guard:
+    """No tool is declared: the gateway runs none, so release is its one chance to judge a call."""
+    return Guard.from_config(config, *authorizers, tools=(), **overrides)
+
+
 class Gateway:
     """Build it on the event loop that will serve it."""
 
     def __init__(self, config: Config, settings: Settings, *authorizers: Authorizer) -> None:
         self.settings = settings
-        self.guard = Guard.from_config(config, *authorizers)
-        self._authorize, self._review = self._mount(config, self.settings)
+        self.guard = _guard_for(config, *authorizers)
+        self._authorize, self._review = self._mount(settings)
         self.metrics = metrics.Metrics()
         self.guard.gate.observers.append(self.metrics.count_decision)
         self._runs = Runs(self.guard.gate.store)
+        self._bodies = BodyPool()
         self._session = open_session()
         self._ping: asyncio.Task[None] | None = None
         self.draining = False
 
-    def _mount(
-        self, config: Config, settings: Settings
-    ) -> "tuple[AuthorizeApp | None, ReviewPage | None]":
+    def _mount(self, settings: Settings) -> "tuple[AuthorizeApp | None, ReviewPage | None]":
         """Each is imported only if it is configured, which keeps the start quick."""
         authorize = review = None
         if settings.authorize is not None:
-            from .authorize import AuthorizeApp, AuthorizeSettings
+            from .authorize import AuthorizeApp
 
-            own = AuthorizeSettings.from_table(settings.authorize, folder_of(config))
-            settings.check_keys_differ(own.api_keys)
-            authorize = AuthorizeApp(self.guard, own)
+            authorize = AuthorizeApp(self.guard, settings.authorize)
         if settings.reviewers:
             from .review import ReviewPage
 
@@ -62,8 +65,8 @@ class Gateway:
         """Take all of `config`, for the requests in flight too, or raise and take none of it."""
         gate = self.guard.gate
         authorizers = (*gate.chain.local, *gate.chain.remote)
-        fresh = Guard.from_config(replace(config, sigil=None), *authorizers, store=gate.store).gate
-        self._authorize, self._review = self._mount(config, settings)
+        fresh = _guard_for(replace(config, sigil=None), *authorizers, store=gate.store).gate
+        self._authorize, self._review = self._mount(settings)
         self.settings = settings
         vars(gate).update({k: v for k, v in vars(fresh).items() if k not in _KEPT_ON_RELOAD})
         gate.meter.budget, gate.meter.prices = fresh.meter.budget, fresh.meter.prices
@@ -90,7 +93,7 @@ class Gateway:
         elif self._review and self._review.handles(path):
             await self._review(scope, receive, send)
         else:
-            services = self.guard.gate, self.settings, self._runs, self._session
+            services = self.guard.gate, self.settings, self._runs, self._bodies, self._session
             await Proxied(*services, scope, receive, send).serve(self.metrics)
 
     async def _readiness(self) -> str:

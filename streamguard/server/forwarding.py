@@ -4,9 +4,7 @@ import re
 from collections.abc import Iterable
 from urllib.parse import unquote
 
-from ..core.errors import IncompleteOutput
-from ..gate.decoding import decoders
-from .asgi import Headers, Refusal, too_large
+from .asgi import Headers, Refusal
 
 _METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE")
 
@@ -51,26 +49,6 @@ def check_request(method: str, path: str, headers: dict[str, str]) -> None:
     if _COULD_ESCAPE.search(unquote(path)):
         message = "a path may hold no dot segment, backslash, semicolon or double encoding"
         raise Refusal(400, "BAD_PATH", message)
-
-
-def decoded(body: bytes, encoding: str, limit: int) -> bytes:
-    """A compressed request goes on as plain bytes, since the gate has to read it."""
-    plain = bytearray()
-
-    def take(data: bytes) -> None:
-        plain.extend(data)
-        if len(plain) > limit:
-            raise too_large(limit)
-
-    try:
-        if not (chain := decoders(encoding, take)):
-            return body
-        chain[0].feed(body)
-        for decoder in chain:
-            decoder.finish()
-    except IncompleteOutput:
-        raise Refusal(400, "BAD_REQUEST", "the body does not match its content-encoding") from None
-    return bytes(plain)
 
 
 def request_headers(headers: dict[str, str]) -> dict[str, str]:

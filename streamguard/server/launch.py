@@ -1,5 +1,6 @@
 """What a gateway starts from, and how it notices that its config file has changed."""
 
+import ssl
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -55,6 +56,12 @@ class Launch:
         if settings.clients is None and self.settings.clients is not None:
             raise ConfigError(f"{self._path}: to serve without client keys needs a restart")
         config.policy.check_store(config.store is not None)
+        # The supervisor starts replacements from what this returns, so their files are read too.
+        tls_context(settings)
+        if settings.authorize:
+            from .authorize.keyring import Keyring
+
+            Keyring(settings.authorize.signing_keys)
         return config, settings
 
     def _stamp(self) -> tuple[int, ...] | None:
@@ -65,3 +72,18 @@ class Launch:
         except OSError:
             return None
         return found.st_size, found.st_ino, found.st_mtime_ns, found.st_ctime_ns
+
+
+def tls_context(settings: Settings) -> ssl.SSLContext | None:
+    if settings.tls_certificate is None:
+        return None
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        # With no password given, an encrypted key would wait for one on the terminal.
+        context.load_cert_chain(settings.tls_certificate, settings.tls_key, password=lambda: b"")
+    except OSError as error:
+        raise ConfigError(
+            f"{settings.tls_certificate}: tls_certificate and tls_key must name a PEM certificate "
+            f"and its unencrypted key ({error.strerror})"
+        ) from None
+    return context

@@ -8,7 +8,7 @@ from typing import Any
 import aiohttp
 
 from ..core.context import RunState
-from ..core.errors import Stopped, StoreError, StreamGuardError
+from ..core.errors import IncompleteOutput, Stopped, StoreError, StreamGuardError
 from ..core.event import Event
 from ..formats import FORMATS, Format, Route, find_route
 from ..gate import telemetry
@@ -18,7 +18,8 @@ from ..gate.gate import Gate
 from ..gate.stoppable import Stoppable
 from ..gate.upstream import ModelRequest, Release
 from . import callers, forwarding, logs
-from .asgi import CLIENT_LEFT, CLOSED, Message, Receive, Refusal, Send, header_table, read_body
+from .asgi import CLIENT_LEFT, CLOSED, Message, Receive, Refusal, Send, header_table
+from .bodies import BodyPool, decoded, read_body
 from .metrics import Metrics
 from .reply import Reply
 from .runs import TASK_HEADER, Runs, run_for
@@ -34,13 +35,14 @@ class Proxied:
         gate: Gate,
         settings: Settings,
         runs: Runs,
+        pool: BodyPool,
         session: aiohttp.ClientSession,
         scope: Message,
         receive: Receive,
         send: Send,
     ) -> None:
         self._gate, self._settings, self._runs, self._session = gate, settings, runs, session
-        self._receive = receive
+        self._receive, self._pool, self._taken = receive, pool, 0
         self._closed: asyncio.Future[None] = scope["state"][CLOSED]
         self._method: str = scope["method"]
         self._query: str = scope["query_string"].decode(errors="replace")
@@ -66,6 +68,7 @@ class Proxied:
             logs.log_failure(error)
             await self._fail(Refusal(500, "GATEWAY_ERROR", "the gateway failed; see its log"))
         finally:
+            self._pool.held -= self._taken
             reply.stop_waiting()
             metrics.in_flight.dec()
             upstream = self._target.name if self._target else ""
@@ -97,11 +100,10 @@ class Proxied:
         run = run_for(client, headers.get(TASK_HEADER, ""))
         self._logged["task_id"] = run.task_id
         route = self._gate.router.governed_route(self._method, self._path)
-        body = await self._read_body()
         leave = partial(_stop_for_leaving, run)
         self._closed.add_done_callback(leave)
         try:
-            release = await self._in_run(run, client, target, route, body)
+            release = await self._in_run(run, client, target, route)
         finally:
             self._closed.remove_done_callback(leave)
         if release:
@@ -110,13 +112,25 @@ class Proxied:
             await self._reply.release(release)
 
     async def _read_body(self) -> bytes:
+        """A compressed request goes on as plain bytes, since the gate has to read it."""
         limit = self._settings.max_request_bytes
-        body = await read_body(self._headers, self._receive, limit)
-        encoding = self._headers.get("content-encoding")
-        return forwarding.decoded(body, encoding, limit) if encoding else body
+        body = await read_body(self._headers, self._receive, limit, self._take)
+        if not (encoding := self._headers.get("content-encoding")):
+            return body
+        try:
+            plain = decoded(body, encoding, limit)
+        except IncompleteOutput:
+            message = "the body does not match its content-encoding"
+            raise Refusal(400, "BAD_REQUEST", message) from None
+        self._take(len(plain) - len(body))
+        return plain
+
+    def _take(self, size: int) -> None:
+        self._pool.take(size, self._settings.max_total_request_bytes)
+        self._taken += size
 
     async def _in_run(
-        self, run: RunState, client: str, target: Target, route: Route | None, body: bytes
+        self, run: RunState, client: str, target: Target, route: Route | None
     ) -> Release | None:
         gate = self._gate
         url = target.origin + (self._path or "/") + (f"?{self._query}" if self._query else "")
@@ -125,7 +139,12 @@ class Proxied:
         call = ProviderCall(self._session, target, self._method, url, headers, seconds)
         try:
             await self._enter(run)
+            with Stoppable(run):
+                body = await self._read_body()
             if route is None:
+                if target.api_key:  # Its errors are read, in an encoding that needs no library.
+                    takes_gzip = "gzip" in headers.get("accept-encoding", "")
+                    headers["accept-encoding"] = "gzip" if takes_gzip else "identity"
                 await self._pass_through(run, call, body)
                 return None
             headers["accept-encoding"] = ALWAYS_DECODED

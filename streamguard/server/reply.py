@@ -8,14 +8,14 @@ from ..core.errors import HoldCapacityExceeded, IncompleteOutput, ReviewPending,
 from ..formats import FORMATS, Format
 from ..formats.format import is_json
 from ..gate.upstream import Head, Release
-from .asgi import CLIENT_LEFT, STALL_SECONDS, Headers, Refusal, Send, respond
+from .asgi import CLIENT_LEFT, Headers, Refusal, Send, respond
 from .forwarding import response_headers
 
 SHUTTING_DOWN = "GATEWAY_SHUTTING_DOWN"
 
-_WRITE_BYTES = 1 << 18
+_WRITE_BYTES = 1 << 17
 _STATUS_BY_CODE = {CLIENT_LEFT: 499, SHUTTING_DOWN: 503, HoldCapacityExceeded.code: 503}
-_RETRIED = (502, 503)
+_RETRIED = (408, 502, 503)
 _NOT_KNOWN_EARLY = (b"content-length", b"content-encoding", b"cache-control", b"x-accel-buffering")
 _UNBUFFERED = [(b"cache-control", b"no-cache, no-transform"), (b"x-accel-buffering", b"no")]
 
@@ -56,7 +56,7 @@ class Reply:
         await self.start(head.status, kept + _UNBUFFERED)
         self._stream_type, self.kept_alive = content_type, True
         while filler := self.format.keep_alive(content_type):
-            await self._send({"type": "http.response.body", "body": filler, "more_body": True})
+            await self.write(filler)
             await asyncio.sleep(interval)
 
     def stop_waiting(self) -> None:
@@ -69,12 +69,7 @@ class Reply:
         self._started, self.status = True, status
 
     async def write(self, data: bytes) -> None:
-        """Part of the body. A client that has stopped reading must not pin it in memory."""
-        try:
-            async with asyncio.timeout(STALL_SECONDS):
-                await self._send({"type": "http.response.body", "body": data, "more_body": True})
-        except TimeoutError:
-            raise Refusal(499, CLIENT_LEFT, "the client stopped reading") from None
+        await self._send({"type": "http.response.body", "body": data, "more_body": True})
 
     async def end(self, data: bytes = b"") -> None:
         await self._send({"type": "http.response.body", "body": data})
@@ -99,11 +94,11 @@ class Reply:
         details = {"decision_id": error.decision_id} if error.decision_id else {}
         if isinstance(error, ReviewPending):
             details["review_id"] = error.review_id
-        said = error.code, error.message, details
+        said = status, error.code, error.message, details
         if self._stream_type is not None:
             await self.end(self.format.stream_error(self._stream_type, *said))
         elif not self._started:
-            headers, body = self.format.error_response(status, *said)
+            headers, body = self.format.error_response(*said)
             headers["x-should-retry"] = "true" if status in _RETRIED else "false"
             headers["x-streamguard-code"] = quote(error.code)
             for name, value in details.items():
@@ -112,12 +107,12 @@ class Reply:
 
 
 def _pieces(blocks: list[bytes]) -> Iterator[bytes]:
-    """Few writes, none so large that copying it delays the first byte."""
-    piece = bytearray()
+    """Few writes, none so large that it keeps much in memory for a slow client."""
+    parts, size = [], 0
     for block in blocks:
         for start in range(0, len(block), _WRITE_BYTES):
-            piece += block[start : start + _WRITE_BYTES]
-            if len(piece) >= _WRITE_BYTES:
-                yield bytes(piece)
-                piece.clear()
-    yield bytes(piece)
+            parts.append(block[start : start + _WRITE_BYTES])
+            if (size := size + len(parts[-1])) >= _WRITE_BYTES:
+                yield b"".join(parts)
+                parts, size = [], 0
+    yield b"".join(parts)

@@ -100,6 +100,7 @@ class _Supervisor:
             with suppress(StreamGuardError):
                 launch.config, launch.settings = launch.reread()
                 self._file_is_bad = False
+            log("debug", "gateway.supervisor_reread", refused=self._file_is_bad)
 
     def _reap(self) -> list[tuple[int, int]]:
         from prometheus_client.multiprocess import mark_process_dead

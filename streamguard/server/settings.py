@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 from urllib.request import getproxies, proxy_bypass
 
 from yarl import URL
@@ -17,13 +17,16 @@ from ..core.errors import ConfigError
 from ..core.settings import check_keys, choice, located, text, texts
 from . import keys
 
+if TYPE_CHECKING:
+    from .authorize import AuthorizeSettings
+
 KEY_HEADERS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
 """Where the providers' SDKs put a key."""
 
 LOG_LEVELS = ("debug", "info", "warning", "error")
 
 _OWN_PATHS = ("healthz", "readyz", "metrics", "review")
-_WHOLE_NUMBERS = ("workers", "max_request_bytes")
+_WHOLE_NUMBERS = ("workers", "max_request_bytes", "max_total_request_bytes")
 _SECONDS = ("keep_alive_seconds", "stop_seconds", "drain_seconds")
 
 
@@ -55,24 +58,32 @@ class Settings:
     """As a digest."""
     allow_hosts: tuple[str, ...] = ()
     max_request_bytes: int = 64 << 20
+    max_total_request_bytes: int = 1 << 30
     keep_alive_seconds: float = 15.0
     stop_seconds: float = 60.0
     drain_seconds: float = 25.0
     log_level: str = "info"
-    authorize: Mapping[str, Any] | None = field(default=None, repr=False)
+    authorize: "AuthorizeSettings | None" = field(default=None, repr=False)
 
     @classmethod
     def of(cls, config: Config, flags: Mapping[str, Any]) -> Self:
         """The file's table, under what the command line gives."""
-        with located(f"{config.path}: [gateway]" if config.gateway else "the gateway"):
-            table, known = config.gateway, [spec.name for spec in fields(cls)]
-            check_keys({**table, **flags}, known)
-            upstreams = {**_table(table, "upstreams"), **flags.get("upstreams", {})}
-            merged = {**table, **flags, "upstreams": upstreams}
-            settings = cls(**_parse(merged), **_tls_files(merged, folder_of(config)))
+        table, folder = {**config.gateway, **flags}, _folder_of(config)
+        where = f"{config.path}: [gateway]" if config.gateway else "the gateway"
+        with located(where):
+            check_keys(table, [spec.name for spec in fields(cls)])
+            from_file = _table(config.gateway, "upstreams")
+            table["upstreams"] = {**from_file, **flags.get("upstreams", {})}
+            parsed = {**_parse(table), **_tls_files(table, folder)}
+        if "authorize" in table:
+            from .authorize import AuthorizeSettings
+
+            parsed["authorize"] = AuthorizeSettings.from_table(_table(table, "authorize"), folder)
+        settings = cls(**parsed)
+        with located(where):
             settings._check_wiring(durable=config.store is not None)
-            settings.check_keys_differ()
-            return settings
+            settings._check_keys_differ()
+        return settings
 
     def _check_wiring(self, durable: bool) -> None:
         if not (self.upstreams or self.reviewers or self.authorize is not None):
@@ -88,13 +99,16 @@ class Settings:
         if not durable and (self.workers > 1 or self.reviewers):
             what = "the review page needs" if self.reviewers else "workers above 1 need"
             raise ConfigError(f'{what} a durable store, such as store = "sqlite:///streamguard.db"')
+        if self.max_request_bytes > self.max_total_request_bytes:
+            raise ConfigError("max_request_bytes may not be above max_total_request_bytes")
         if self.authorize is not None and "v1" in self.upstreams:
             raise ConfigError("no upstream can be named v1 while /v1/authorize is served")
 
-    def check_keys_differ(self, authorize_keys: Mapping[str, str] | None = None) -> None:
+    def _check_keys_differ(self) -> None:
         """An agent that held a reviewer's key could approve its own actions."""
         held = {keys.digest(t.api_key) for t in self.upstreams.values() if t.api_key}
-        others = {*(self.clients or ()), *held, *(authorize_keys or ()), self.metrics_key}
+        authorize_keys = self.authorize.api_keys if self.authorize else ()
+        others = {*(self.clients or ()), *held, *authorize_keys, self.metrics_key}
         for found, name in self.reviewers.items():
             if found in others:
                 raise ConfigError(f"reviewers.{name}: a reviewer's key must serve nothing else")
@@ -127,12 +141,10 @@ def _parse(table: Mapping[str, Any]) -> dict[str, Any]:
     if "metrics_key" in table:
         with located("metrics_key"):
             parsed["metrics_key"] = keys.key_digest(table["metrics_key"])
-    if "authorize" in table:
-        parsed["authorize"] = _table(table, "authorize")
     return parsed
 
 
-def folder_of(config: Config) -> Path:
+def _folder_of(config: Config) -> Path:
     """Where the config's relative paths start."""
     return config.path.absolute().parent if config.path else Path.cwd()
 

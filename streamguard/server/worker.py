@@ -5,23 +5,21 @@ import gc
 import os
 import signal
 import socket
-import ssl
 from types import FrameType
 from typing import Any
 
 import uvicorn
 
-from ..core.errors import ConfigError, StreamGuardError
+from ..core.errors import StreamGuardError
 from ..core.log import log
 from . import logs, tracing
 from .app import Gateway
 from .connection import Connection
-from .launch import CHECK_SECONDS, Launch
-from .settings import Settings
+from .launch import CHECK_SECONDS, Launch, tls_context
 
 _IDLE_SECONDS = 75
 """Longer than clients and load balancers keep a connection, so that they close it first."""
-_ABORT_SECONDS = 5.0
+_ABORT_SECONDS = 3.0
 _ALLOCATIONS_PER_COLLECTION = 5000
 
 
@@ -57,7 +55,7 @@ class _Server(uvicorn.Server):
             )
         )
         self.config.load()
-        self.config.ssl = _tls_context(gateway.settings)
+        self.config.ssl = tls_context(gateway.settings)
         self._gateway = gateway
         self._launch = launch
         self._supervisor = supervisor
@@ -105,7 +103,7 @@ class _Server(uvicorn.Server):
     async def _reload(self) -> bool:
         try:
             config, settings = await asyncio.to_thread(self._launch.reread)
-            renewed = _tls_context(settings)
+            renewed = tls_context(settings)
             self._gateway.reconfigure(config, settings)
             self._launch.config, self._launch.settings = config, settings
         except Exception as error:
@@ -118,18 +116,3 @@ class _Server(uvicorn.Server):
         logs.configure(settings.log_level)
         log("info", "gateway.reloaded", **self._identity())
         return True
-
-
-def _tls_context(settings: Settings) -> ssl.SSLContext | None:
-    if settings.tls_certificate is None:
-        return None
-    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    try:
-        # With no password given, an encrypted key would wait for one on the terminal.
-        context.load_cert_chain(settings.tls_certificate, settings.tls_key, password=lambda: b"")
-    except OSError as error:
-        raise ConfigError(
-            f"{settings.tls_certificate}: tls_certificate and tls_key must name a PEM certificate "
-            f"and its unencrypted key ({error.strerror})"
-        ) from None
-    return context

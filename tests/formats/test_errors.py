@@ -40,7 +40,8 @@ def test_an_error_response_raises_with_its_message(name):
 
 def test_a_late_error_raises_after_keep_alives(name):
     kind = FORMATS[name].stream_content_type
-    body = (FORMATS[name].keep_alive(kind) or b"") * 2 + FORMATS[name].stream_error(kind, *DENIAL)
+    error = FORMATS[name].stream_error(kind, 403, *DENIAL)
+    body = (FORMATS[name].keep_alive(kind) or b"") * 2 + error
     with pytest.raises(RAISED[name][1], match="the output was denied"):
         sdk_reads(name, body, kind, True)
     with pytest.raises(IncompleteOutput, match="reported an error"):

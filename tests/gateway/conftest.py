@@ -1,3 +1,4 @@
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -33,8 +34,8 @@ def gateway(tmp_path_factory, upstream_flag):
 
 @pytest.fixture(scope="session")
 def hasty(tmp_path_factory, upstream_flag):
-    """It sends signs of life after 0.1 s."""
-    config = SQLITE + RULES + REVIEW_RULES + "[gateway]\nkeep_alive_seconds = 0.1\n"
+    """It sends signs of life after 0.01 s."""
+    config = SQLITE + RULES + REVIEW_RULES + "[gateway]\nkeep_alive_seconds = 0.01\n"
     with serving(tmp_path_factory.mktemp("hasty"), config, upstream_flag) as served:
         yield served
 
@@ -43,3 +44,11 @@ def hasty(tmp_path_factory, upstream_flag):
 def pool():
     with ThreadPoolExecutor(16) as threads:
         yield threads
+
+
+@pytest.fixture
+def go(pool):
+    """For `kept_waiting`. It is set at the end, so that a failed test leaves nobody waiting."""
+    event = threading.Event()
+    yield event
+    event.set()

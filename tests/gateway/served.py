@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 import subprocess
 import sys
 import time
@@ -10,10 +11,12 @@ from contextlib import closing, contextmanager
 import httpx
 
 from streamguard.core.waiting import drive
+from streamguard.formats import FORMATS
 from streamguard.store import open_store
-from streamguard.testing import ScriptedProvider
+from streamguard.testing import RawReply, ScriptedProvider, render
 
 CHAT = "/up/v1/chat/completions"
+BODY = b'{"model": "m",  "messages": []}'
 MARKER = "falcon"
 RULES = f"""
 [[rule]]
@@ -40,6 +43,25 @@ action = "reject"
 """
 SQLITE = 'store = "sqlite:///store.db"\n'
 COMMAND = [sys.executable, "-m", "streamguard"]
+
+
+def serve_with(constant, value):
+    """The command, with one of the server's fixed waits made shorter."""
+    module = f"streamguard.server.{constant.partition('.')[0]}"
+    script = f"import sys, streamguard.cli, {module}; streamguard.server.{constant} = {value}\n"
+    return [sys.executable, "-c", script + "sys.exit(streamguard.cli.main())", "serve"]
+
+
+def kept_waiting(reply, go, name="openai-chat"):
+    """A stream that has nothing but filler until the event `go` is set."""
+    content_type, events = render(reply, name, True)
+
+    def stream():
+        while not go.is_set():
+            yield FORMATS[name].keep_alive(content_type)
+        yield b"".join(events)
+
+    return RawReply(stream(), content_type=content_type, delay=0.02)
 
 
 def key_of(name):
@@ -110,6 +132,12 @@ class Served:
         named = {"x-streamguard-task": task} if task else {}
         return self.http.post(path, json=body, headers={**named, **dict(headers)})
 
+    def connect(self, sent):
+        """For bytes that an HTTP library would have tidied up."""
+        connection = socket.create_connection(("127.0.0.1", self.port), timeout=30)
+        connection.sendall(sent)
+        return connection
+
     def command(self, *arguments):
         return self.python("-m", "streamguard", *arguments)
 
@@ -130,7 +158,8 @@ class Served:
             return sorted(found, key=lambda event: event["timestamp"])
 
         before = len(outcomes())
-        self.config.write_text(text)
+        (draft := self.folder / "draft").write_text(text)
+        draft.replace(self.config)
         return eventually(lambda: outcomes()[before:])[0]
 
 
@@ -160,6 +189,16 @@ def serving(folder, config, *flags, workers=1, env=(), command=(*COMMAND, "serve
             process.kill()
     assert not served.events("gateway.failed"), served.output
     assert MARKER not in served.output
+
+
+def post(target, *headers, body=BODY):
+    lines = [f"POST {target} HTTP/1.1", "Host: localhost", f"Content-Length: {len(body)}", *headers]
+    return "\r\n".join([*lines, "", ""]).encode() + body
+
+
+def raw(gateway, request):
+    with gateway.connect(request) as connection:
+        return connection.recv(65_536)
 
 
 def code(response):

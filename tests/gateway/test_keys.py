@@ -11,10 +11,13 @@ import pytest
 from streamguard.cli import main
 from streamguard.config import Config
 from streamguard.server.settings import Settings
+from streamguard.testing import RawReply
 from tests.gateway.sdks import AUTHORITY, ERRORS, SDKS, bedrock
 from tests.gateway.served import CHAT, SQLITE, bearer, code, eventually, key_of, key_table, serving
 
 HELD = "provider-" + "only-key"
+AUTHORIZE = '[gateway.authorize]\norigin = "https://sign.example.com"\n'
+AUTHORIZE += key_table("authorize.api_keys", "app")
 
 
 def issue_certificate(folder):
@@ -65,6 +68,21 @@ def test_each_sdks_key_is_swapped(keyed, provider, sdk, monkeypatch):
     swapped = {"authorization": f"Bearer {HELD}", "x-api-key": HELD, "x-goog-api-key": HELD}
     assert len(swapped.items() & request.headers.items()) == 1
     assert key_of("bob") not in seen(request)
+
+
+@pytest.mark.parametrize("encoding", [None, "gzip"])
+@pytest.mark.parametrize("route", [("POST", CHAT), ("GET", "/up/v1/models")])
+def test_a_held_key_that_the_provider_quotes_is_hidden(keyed, provider, route, encoding):
+    error = f'{{"error": {{"message": "{HELD} is suspended"}}}}'
+    quoting = {"status": 403, "headers": {"x-key": HELD}, "encoding": encoding, "chunk_size": 7}
+    provider.script(RawReply(error, content_type="application/json", **quoting))
+    response = keyed.http.request(*route, content="{}", headers=bearer("ana"))
+    assert code(response) == (403, None)
+    assert response.json()["error"]["message"] == "[REDACTED] is suspended"
+    assert response.headers["x-key"] == "[REDACTED]"
+    provider.script(RawReply(HELD * 300_000, status=500, encoding=encoding))
+    response = keyed.http.request(*route, content="{}", headers=bearer("ana"))
+    assert code(response) == (502, "MALFORMED_OUTPUT")
 
 
 @pytest.mark.parametrize("header", ["x-api-key", "api-key", "x-goog-api-key"])
@@ -166,7 +184,7 @@ def complaint(tmp_path, monkeypatch, capsys):
         ("[gateway.clients]\na = { env = 'sk-hidden' }", [UP], "is not set"),
         (key_table("reviewers", "a"), [], "durable store"),
         (SQLITE + key_table("reviewers", "a") + key_table("clients", "a"), [UP], "nothing else"),
-        ("[gateway.authorize]", ["--upstream=v1=http://127.0.0.1"], "named v1"),
+        (AUTHORIZE, ["--upstream=v1=http://127.0.0.1"], "named v1"),
     ],
 )
 def test_a_mistake_is_named_and_no_key_is_quoted(complaint, config, flags, expected):

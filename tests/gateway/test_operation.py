@@ -5,7 +5,6 @@ import signal
 import socket
 import subprocess
 import sys
-import time
 
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
@@ -15,6 +14,7 @@ from streamguard.core.workers import on_background_loop
 from streamguard.sigil import SigilClient
 from streamguard.testing import Reply
 from tests.gateway.served import (
+    CHAT,
     COMMAND,
     MARKER,
     RULES,
@@ -22,12 +22,16 @@ from tests.gateway.served import (
     bearer,
     code,
     eventually,
+    kept_waiting,
     key_of,
     key_table,
+    post,
+    serve_with,
     serving,
 )
 
 CLOSE = {"connection": "close"}
+QUICK_RELOADS = serve_with("launch.CHECK_SECONDS", 0.02)
 STALLED = Reply("some words " * 9, stall_after=3)
 
 
@@ -56,7 +60,7 @@ def test_a_reload_takes_a_good_file_and_keeps_the_old_one_otherwise(
     tmp_path, provider, upstream_flag
 ):
     budget = "[budget]\nmax_tokens = 50_000\n"
-    with serving(tmp_path, budget, upstream_flag) as served:
+    with serving(tmp_path, budget, upstream_flag, command=QUICK_RELOADS) as served:
         provider.script(Reply(MARKER, input_tokens=30_000))
         assert served.chat(task="spender").status_code == 200
 
@@ -89,7 +93,7 @@ def test_a_reload_takes_a_good_file_and_keeps_the_old_one_otherwise(
 
 def test_the_cap_on_held_bytes_spans_a_reload(tmp_path, provider, upstream_flag, pool):
     config = "[limits]\nmax_total_hold_bytes = 30_000\n[gateway]\ndrain_seconds = 0.1\n"
-    with serving(tmp_path, config, upstream_flag) as served:
+    with serving(tmp_path, config, upstream_flag, command=QUICK_RELOADS) as served:
         provider.script(Reply("word" * 99, stall_after=80), Reply("word" * 80))
         first = pool.submit(served.chat, stream=True)
         eventually(lambda: total(served, "held_bytes") > 15_000)
@@ -101,18 +105,26 @@ def test_the_cap_on_held_bytes_spans_a_reload(tmp_path, provider, upstream_flag,
         assert code(first.result()) == (503, "GATEWAY_SHUTTING_DOWN")
 
 
-def test_sigterm_finishes_what_it_can_and_counts_the_rest(tmp_path, provider, upstream_flag, pool):
-    with serving(tmp_path, SQLITE + "[gateway]\ndrain_seconds = 2\n", upstream_flag) as served:
-        provider.script(STALLED, Reply("finished", chunks=1, delay=0.15))
+def test_a_drain_finishes_what_it_can_and_counts_the_rest(
+    tmp_path, provider, upstream_flag, pool, go
+):
+    with (
+        serving(tmp_path, SQLITE, upstream_flag) as served,
+        served.connect(post(CHAT)[:-1]) as unsent,
+    ):
+        provider.script(STALLED, kept_waiting(Reply("finished", chunks=1), go))
         endless = pool.submit(served.chat, task="drain", stream=True)
         provider.wait_until(lambda: provider.calls == 1)
         brief = pool.submit(served.chat, task="drain", stream=True)
         provider.wait_until(lambda: provider.calls == 2)
         served.process.terminate()
         eventually(lambda: not is_listening(served))
-        assert not endless.done()
+        go.set()
         assert "finished" in brief.result().text
+        assert not endless.done()
+        served.process.send_signal(signal.SIGINT)
         assert code(endless.result()) == (503, "GATEWAY_SHUTTING_DOWN")
+        assert unsent.recv(12) == b"HTTP/1.1 503"
         assert served.process.wait(20) == 0
     assert served.usage("local/drain").calls == 2
 
@@ -130,16 +142,23 @@ def test_workers_add_up_their_metrics_and_are_replaced(tmp_path, provider, upstr
         finally:
             os.kill(other, signal.SIGCONT)
 
-    with serving(tmp_path, SQLITE, upstream_flag, workers=2) as served:
+    def supervisor_refused():
+        return [event["refused"] for event in served.events("gateway.supervisor_reread")]
+
+    flags = upstream_flag, "--log-level=debug"
+    with serving(tmp_path, SQLITE, *flags, workers=2, command=QUICK_RELOADS) as served:
         first, second = worker_pids()
         provider.script(Reply(MARKER, input_tokens=7))
         assert ask_only(first, 3) + ask_only(second, 2) == [(200, None)] * 5
-        served.config.write_text(SQLITE + RULES)
+        served.rewrite(SQLITE + RULES)
         eventually(lambda: len(served.events("gateway.reloaded")) == 2)
         served.process.send_signal(signal.SIGHUP)
         eventually(lambda: len(served.events("gateway.reloaded")) >= 4)
-        time.sleep(0.5)  # The supervisor reads the file too, and does not say when it has.
-        served.rewrite("[[rule")
+        eventually(supervisor_refused)
+        # Its text is valid, but its signing keys are missing.
+        authorize = '[gateway.authorize]\norigin = "https://sign.example.com"\n'
+        served.rewrite(SQLITE + authorize + key_table("authorize.api_keys", "app"))
+        eventually(lambda: supervisor_refused()[-1])
 
         os.kill(first, signal.SIGKILL)
         eventually(lambda: len(worker_pids()) == 3)

@@ -1,32 +1,25 @@
 """What reaches the provider, what comes back, and what is turned away."""
 
-import gzip
-import itertools
 import json
-import socket
 import ssl
-import sys
 
 import pytest
 import trustme
 
 from streamguard.testing import BEFORE_HEADERS, RawReply, Reply, ScriptedProvider, render
-from tests.gateway.served import CHAT, MARKER, code, eventually, serving
+from tests.gateway.served import (
+    BODY,
+    CHAT,
+    MARKER,
+    REVIEW_RULES,
+    SQLITE,
+    code,
+    eventually,
+    post,
+    raw,
+    serving,
+)
 from tests.support import AWS_KEY
-
-BODY = b'{"model": "m",  "messages": []}'
-
-
-def raw(gateway, request):
-    """The answer to bytes that an HTTP library would have tidied up."""
-    with socket.create_connection(("127.0.0.1", gateway.port), timeout=10) as connection:
-        connection.sendall(request)
-        return connection.recv(65_536)
-
-
-def post(target, *headers, body=BODY):
-    lines = [f"POST {target} HTTP/1.1", "Host: localhost", f"Content-Length: {len(body)}", *headers]
-    return "\r\n".join([*lines, "", ""]).encode() + body
 
 
 @pytest.mark.parametrize("chunks", [3, 6000])
@@ -70,6 +63,24 @@ def test_a_held_response_is_collected_once_after_approval(gateway, provider):
     assert "lawsuit" in gateway.chat("collect", headers=mine).text
     assert provider.calls == 2
     assert code(gateway.chat("collect", headers=mine)) == (403, "REVIEW_PENDING")
+
+
+def test_tools_that_the_file_declares_are_judged_and_counted(tmp_path, provider, upstream_flag):
+    def ask(name, task):
+        provider.script(Reply("ok", tool_calls=[(name, {})]))
+        return code(served.chat(task=task))
+
+    config = SQLITE + 'tools = ["*"]\n' + REVIEW_RULES
+    config += '[[rule]]\nid = "refunds"\ntool = "refund"\naction = "review"\n'
+    config += "[budget]\nmax_tool_calls = 1\n"
+    with serving(tmp_path, config, upstream_flag) as served:
+        for task in ("at the start", "after a reload"):
+            assert ask("launch", task) == (403, "TOOL_REJECTED")
+            assert ask("refund", f"held {task}") == (403, "REVIEW_PENDING")
+            assert ask("search", task) == (200, None)
+            assert ask("search", task)[1].endswith("LIMIT_EXCEEDED")
+            if task == "at the start":
+                assert served.rewrite(config)["event"] == "gateway.reloaded"
 
 
 def test_a_providers_error_passes_unless_it_holds_a_match(gateway, provider):
@@ -176,38 +187,20 @@ def test_web_pages_and_websockets_are_refused(gateway, provider, headers, expect
     assert provider.calls == 0
 
 
-def test_an_offer_of_http2_keeps_the_body(gateway, provider):
+def test_an_offer_of_http2_keeps_the_body_and_no_upgrade_loses_one(gateway, provider):
     offer = ("Connection: Upgrade, HTTP2-Settings", "HTTP2-Settings: AAMAAABk", "Upgrade: h2c")
     assert raw(gateway, post(CHAT, *offer)).startswith(b"HTTP/1.1 200")
     assert provider.requests[0].body == BODY
-
-
-def test_the_body_limit_is_exact_however_the_body_is_sent(gateway, provider):
-    largest = BODY.ljust(2_000_000)
-    zipped = {"content-encoding": "gzip"}
-    for body, status in ((largest, 200), (largest + b" ", 413)):
-        assert gateway.http.post(CHAT, content=body).status_code == status
-        assert gateway.http.post(CHAT, content=iter([body[:9], body[9:]])).status_code == status
-        response = gateway.http.post(CHAT, content=gzip.compress(body), headers=zipped)
-        assert response.status_code == status
-    assert [request.body == largest for request in provider.requests] == [True] * 3
-    assert "content-encoding" not in provider.requests[2].headers
-    assert code(gateway.http.post(CHAT, content=BODY, headers=zipped)) == (400, "BAD_REQUEST")
-
-
-def test_what_is_too_large_is_refused_before_it_has_arrived(gateway, provider):
-    head = f"POST {CHAT} HTTP/1.1\r\nHost: localhost\r\n".encode()
-    assert raw(gateway, head + b"Content-Length: 2000001\r\n\r\n").startswith(b"HTTP/1.1 413")
-    assert raw(gateway, (head + b"X-Long: ").ljust(65_537, b"a")).startswith(b"HTTP/1.1 431")
-    assert raw(gateway, post(CHAT, "X-Long: " + "a" * 8000)).startswith(b"HTTP/1.1 200")
+    other = post(CHAT, "Connection: Upgrade", "Upgrade: TLS/1.2")
+    assert raw(gateway, other).startswith(b"HTTP/1.1 400")
+    assert provider.calls == 1
 
 
 @pytest.mark.parametrize(("stall", "size"), [(BEFORE_HEADERS, 0), (3, 0), (3, 100_000)])
 def test_a_client_that_leaves_closes_the_upstream_and_is_counted(gateway, provider, stall, size):
     provider.script(Reply("some words " * 9, stall_after=stall))
     task = f"left{stall}{size}"
-    with socket.create_connection(("127.0.0.1", gateway.port)) as connection:
-        connection.sendall(post(CHAT, f"x-streamguard-task: {task}", body=BODY.ljust(size)))
+    with gateway.connect(post(CHAT, f"x-streamguard-task: {task}", body=BODY.ljust(size))):
         provider.wait_until(lambda: provider.open_responses == 1)
     provider.wait_until(lambda: provider.open_responses == 0)
     eventually(lambda: gateway.events("gateway.request")[-1].get("task_id") == f"local/{task}")
@@ -215,34 +208,6 @@ def test_a_client_that_leaves_closes_the_upstream_and_is_counted(gateway, provid
     assert gateway.usage(f"local/{task}").calls == 1
     provider.script("hello")
     assert gateway.chat(task=task).status_code == 200
-
-
-QUICK_STALL = """
-import sys
-from streamguard.cli import main
-from streamguard.server import asgi
-asgi.STALL_SECONDS = 0.5
-main(["serve", *sys.argv[1:]])
-"""
-
-
-def test_a_client_that_stalls_is_dropped(tmp_path, provider, upstream_flag):
-    provider.script(RawReply(itertools.repeat(b"x" * 65_536, 1000), content_type="text/plain"))
-    listing = b"GET /up/v1/models HTTP/1.1\r\nHost: localhost\r\n\r\n"
-    command = [sys.executable, "-c", QUICK_STALL]
-    with serving(tmp_path, None, upstream_flag, command=command) as served:
-        clients = [socket.create_connection(("127.0.0.1", served.port), 10) for _ in range(4)]
-        for client, sent in zip(
-            clients, (b"", post(CHAT)[:30], post(CHAT)[:-1], listing), strict=True
-        ):
-            client.sendall(sent)
-        assert [client.recv(1) for client in clients[:3]] == [b""] * 3
-        eventually(lambda: [event["status"] for event in served.requests()] == [499, 499])
-        provider.wait_until(lambda: provider.open_responses == 0)
-        for client in clients:
-            client.close()
-        provider.script(Reply("slow", delay=0.2))
-        assert served.chat(stream=True).status_code == 200
 
 
 def test_it_runs_with_no_config_file_and_checks_certificates(tmp_path):

@@ -124,18 +124,35 @@ def test_signing_in_leads_only_to_our_own_pages(served):
     assert "frame-ancestors 'none'" in response.headers["content-security-policy"]
 
 
-def test_a_session_ends_in_time_or_with_its_key_and_needs_more_than_the_digest(monkeypatch):
-    found = digest(key_of("ana"))
-    ours = sessions.Sessions({found: "ana"})
-    cookie = f"other=1; {sessions.COOKIE}={ours.sign_in('ana', key_of('ana'))}"
-    assert sessions.Sessions({found: "ana"}).find(cookie).reviewer == "ana"
-    assert sessions.Sessions({digest(key_of("new")): "ana"}).find(cookie) is None
+def test_a_session_ends_in_time_or_with_its_key_and_needs_more_than_the_digest(guard, monkeypatch):
+    def find(value, owner="ana"):
+        worker = sessions.Sessions({digest(key_of(owner)): "ana"}, stops)
+        return drive(worker.find(f"other=1; {sessions.COOKIE}={value}"))
+
+    found, stops = digest(key_of("ana")), guard.gate.store.stops
+    cookie = sessions.Sessions({found: "ana"}, stops).sign_in("ana", key_of("ana"))
+    assert find(cookie).reviewer == "ana"
+    assert find(cookie, "new") is None
     from_digest = sessions._box(found).encrypt(f"{2**40} {found}".encode()).hex()
-    for value in (from_digest, "", "00", "not hex"):
-        assert ours.find(f"{sessions.COOKIE}={value}") is None
+    assert [find(value) for value in (from_digest, "", "00", "not hex")] == [None] * 4
     later = time.time() + sessions.LIFETIME_SECONDS + 1
     monkeypatch.setattr(time, "time", lambda: later)
-    assert ours.find(cookie) is None
+    assert find(cookie) is None
+
+
+def test_signing_out_ends_that_session_on_every_worker(served, guard, hold, sign_in):
+    review = hold().id
+    (ana, token), (elsewhere, _) = sign_in("ana"), sign_in("ana")
+    cookie = ana.cookies[sessions.COOKIE]
+    assert ana.post("/review/sign-out", data={"token": token}).status_code == 303
+    worker = sessions.Sessions({digest(key_of("ana")): "ana"}, guard.gate.store.stops)
+    for spelling in (cookie, cookie.upper(), f"{cookie[:2]} {cookie[2:]}"):
+        kept = {"cookie": f"{sessions.COOKIE}={spelling}"}
+        assert "Sign in to review" in ana.get("/review", headers=kept).text
+        ana.post(f"/review/{review}", data={"verdict": "approve", "token": token}, headers=kept)
+        assert drive(worker.find(kept["cookie"])) is None
+    assert state_of(guard, review)[0] == "pending"
+    assert "Sign out" in elsewhere.get("/review").text
 
 
 def test_a_long_item_is_decided_only_where_it_is_shown_whole(hold, sign_in):

@@ -5,7 +5,16 @@ import time
 import pytest
 
 from streamguard.testing import Reply
-from tests.gateway.served import MARKER, RULES, SQLITE, bearer, code, key_table, serving
+from tests.gateway.served import (
+    MARKER,
+    RULES,
+    SQLITE,
+    bearer,
+    code,
+    kept_waiting,
+    key_table,
+    serving,
+)
 
 STALLED = Reply("some words " * 9, stall_after=3)
 STOPPED = (403, "RUN_STOPPED")
@@ -51,12 +60,13 @@ def test_a_denial_cancels_and_refuses_only_its_own_task(gateway, provider, pool)
     assert gateway.chat(task="other", headers=mine).status_code == 200
 
 
-def test_without_a_task_a_denial_stops_nothing_else(gateway, provider, pool):
+def test_without_a_task_a_denial_stops_nothing_else(gateway, provider, pool, go):
     key = {"x-api-key": "alone"}
-    provider.script(Reply("slow", delay=0.1), by_prompt)
+    provider.script(kept_waiting(Reply("slow"), go), by_prompt)
     other = pool.submit(gateway.chat, headers=key, stream=True)
     provider.wait_until(lambda: provider.calls == 1)
     assert code(gateway.chat(MARKER, headers=key)) == (403, "CODENAME")
+    go.set()
     assert gateway.chat(headers=key).status_code == other.result().status_code == 200
 
 

@@ -10,7 +10,7 @@ import openai
 import pytest
 
 from streamguard.testing import Reply
-from tests.gateway.sdks import ERRORS, SDKS, bedrock, chat, gemini, messages
+from tests.gateway.sdks import ERRORS, SDKS, bedrock, chat, gemini, messages, responses
 from tests.gateway.served import MARKER
 
 every_sdk = pytest.mark.parametrize("sdk", SDKS)
@@ -21,8 +21,17 @@ BAD = f"The name is {MARKER}."
 NPM = Path(__file__).with_name("npm")
 
 
+THEIR_FAILURE = {
+    chat: "server_error",
+    responses: "server_error",
+    messages: "api_error",
+    gemini: "502",
+    bedrock: "internalServerException",
+}
+
+
 def slow(text):
-    return Reply(text, chunks=3, delay=0.08)
+    return Reply(text, chunks=3, delay=0.02)
 
 
 def refusal(sdk, served, streamed, key="test"):
@@ -110,9 +119,12 @@ def test_a_late_denial_raises_inside_the_stream(hasty, provider, sdk):
 
 
 @every_sdk
-def test_a_late_cut_is_not_taken_for_an_empty_answer(hasty, provider, sdk):
-    provider.script(Reply(TEXT, chunks=9, delay=0.06, drop_after=4), Reply.error(400, "again"))
-    assert "INCOMPLETE_OUTPUT" in refusal(sdk, hasty, True)
+def test_a_late_cut_is_taken_for_neither_an_empty_answer_nor_a_denial(hasty, provider, sdk):
+    provider.script(Reply(TEXT, chunks=9, delay=0.02, drop_after=4), Reply.error(400, "again"))
+    error = refusal(sdk, hasty, True)
+    assert "INCOMPLETE_OUTPUT" in error
+    assert hasty.requests()[-1]["kept_alive"]
+    assert THEIR_FAILURE.get(sdk, "") in error
 
 
 def test_the_npm_packages(gateway, hasty, provider):

@@ -16,6 +16,7 @@ from ...sigil.service import AUTHORIZE_PATH, HOLDS_PATH, TEST_RUN_PATH
 from ...sigil.transport import aside_if_large
 from .. import asgi
 from ..asgi import Message, Receive, Send
+from ..bodies import read_body
 from ..keys import digest
 from . import deciding, schema
 from .answers import Answer
@@ -24,8 +25,6 @@ from .keyring import Keyring
 from .settings import AuthorizeSettings
 
 Response = tuple[int, dict[str, Any]]
-
-READ_SECONDS = 30.0
 
 _METHODS = {AUTHORIZE_PATH: "POST", TEST_RUN_PATH: "POST", JWKS_PATH: "GET"}
 _INVALID = "SIGIL_VALIDATION_ERROR_SCHEMA"
@@ -102,7 +101,7 @@ class AuthorizeApp:
     async def _read(self, headers: dict[str, str], receive: Receive) -> bytes:
         limit = self._settings.max_request_bytes
         try:
-            return await asgi.read_body(headers, receive, limit, READ_SECONDS)
+            return await read_body(headers, receive, limit)
         except asgi.Refusal as refusal:
             code = TOO_LARGE if refusal.status == 413 else _INVALID
             raise _Refusal(refusal.status, "DENIED", code, refusal.message) from None

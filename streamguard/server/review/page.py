@@ -12,12 +12,14 @@ from ...core.errors import ReviewError, StoreError
 from ...core.log import log
 from ...gate.approvals import review_store
 from ...guard import Guard
-from ..asgi import Message, Receive, Refusal, Send, header_table, read_body, respond
+from ..asgi import Message, Receive, Refusal, Send, header_table, respond
+from ..bodies import read_body
 from .rendering import item_of, templates
 from .sessions import COOKIE, LIFETIME_SECONDS, Session, Sessions
 
 ROOT = "/review"
 
+_STYLE = "/style.css"
 _ROWS = 50
 _FORM_BYTES = 32_768
 _ITEM = re.compile(r"/([0-9a-f]{32})")
@@ -44,7 +46,7 @@ class _Request:
     headers: dict[str, str]
     values: dict[str, str]
     """The query of a GET, or the form of a POST."""
-    session: Session | None
+    session: Session | None = None
 
 
 @dataclass(slots=True, repr=False)
@@ -57,7 +59,7 @@ class _Response:
 class ReviewPage:
     def __init__(self, guard: Guard, reviewers: Mapping[str, str]) -> None:
         self._guard = guard
-        self._sessions = Sessions(reviewers)
+        self._sessions = Sessions(reviewers, guard.gate.store.stops)
         self._style = files(__package__).joinpath("style.css").read_bytes()
 
     def handles(self, path: str) -> bool:
@@ -66,9 +68,10 @@ class ReviewPage:
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         headers = header_table(scope)
         path = scope["path"].removeprefix(ROOT).rstrip("/")
-        session = self._sessions.find(headers.get("cookie", ""))
-        request = _Request(scope["method"], path, headers, _fields(scope["query_string"]), session)
+        request = _Request(scope["method"], path, headers, _fields(scope["query_string"]))
         try:
+            if path != _STYLE:  # The page that says that the store is down needs it too.
+                request.session = await self._sessions.find(headers.get("cookie", ""))
             if request.method == "POST":
                 _refuse_other_sites(headers)
                 body = await read_body(headers, receive, _FORM_BYTES)
@@ -89,26 +92,26 @@ class ReviewPage:
         method, path, session = request.method, request.path, request.session
         if method not in ("GET", "HEAD", "POST"):
             raise Refusal(405, "METHOD_REFUSED", "this page takes only GET and POST")
-        if path == "/style.css":
+        if path == _STYLE:
             return _Response(200, self._style, {"content-type": "text/css; charset=utf-8"})
         if (method, path) == ("POST", "/sign-in"):
             return await self._sign_in(request)
         if session is None:
             return await _sign_in_form(request, ROOT + path, failed=False)
         item = _ITEM.fullmatch(path)
+        views = {"": self._queue, "/decisions": self._decisions, "/spend": self._spend}
         if method == "POST":
             if not session.accepts(request.values.get("token", "")):
                 raise Refusal(403, "FORM_REFUSED", "this form is out of date; load the page again")
             if path == "/sign-out":
+                await self._sessions.sign_out(session)
                 return _redirect(ROOT, _cookie(request, "", 0))
             if item:
                 return await self._decide(item[1], session.reviewer, request.values)
         elif item:
             review = await self._guard.reviews.show(item[1])
             return await _page(request, "item", item=item_of(review))
-        elif view := {"": self._queue, "/decisions": self._decisions, "/spend": self._spend}.get(
-            path
-        ):
+        elif view := views.get(path):
             return await view(request)
         raise Refusal(404, "NOT_FOUND", "there is no such page")
 
@@ -170,9 +173,8 @@ def _refuse_other_sites(headers: Mapping[str, str]) -> None:
     if "sec-fetch-site" in headers:
         ours = headers["sec-fetch-site"] == "same-origin"
     else:
-        ours = "origin" not in headers or headers["origin"].partition("://")[2] == headers.get(
-            "host"
-        )
+        origin = headers.get("origin")
+        ours = origin is None or origin.partition("://")[2] == headers.get("host")
     if not ours:
         raise Refusal(403, "FORM_REFUSED", "this form was sent from another site")
 

@@ -2,6 +2,7 @@
 
 The cookie is the reviewer's key and an expiry, sealed under a secret derived from the key's digest.
 So the cookie alone does not give the key away, and the digest in a config file makes no cookie.
+The store keeps only the sessions that were ended early, as stop flags, which lapse by themselves.
 """
 
 import hashlib
@@ -13,6 +14,7 @@ from dataclasses import dataclass, field
 from nacl.exceptions import CryptoError
 from nacl.secret import SecretBox
 
+from ...core.records import StopFlag, StopFlags
 from ..keys import digest
 
 COOKIE = "streamguard_review"
@@ -21,7 +23,10 @@ LIFETIME_SECONDS = 8 * 3600
 
 @dataclass(frozen=True, slots=True)
 class Session:
+    id: str
+    """It has no slash, so it is no gateway client's task."""
     reviewer: str
+    expiry: int
     form_token: str = field(repr=False)
     """Each form carries it, and no other site can learn it."""
 
@@ -30,8 +35,8 @@ class Session:
 
 
 class Sessions:
-    def __init__(self, names_by_digest: Mapping[str, str]) -> None:
-        self._names = names_by_digest
+    def __init__(self, names_by_digest: Mapping[str, str], ended: StopFlags) -> None:
+        self._names, self._ended = names_by_digest, ended
 
     def sign_in(self, name: str, key: str) -> str | None:
         """A cookie's value, if this is that reviewer's key."""
@@ -40,21 +45,25 @@ class Sessions:
             return None
         return _box(found).encrypt(f"{time.time() + LIFETIME_SECONDS:.0f} {key}".encode()).hex()
 
-    def find(self, cookie_header: str) -> Session | None:
+    async def sign_out(self, session: Session) -> None:
+        await self._ended.set(session.id, StopFlag("SIGNED_OUT", "signed out", session.expiry))
+
+    async def find(self, cookie_header: str) -> Session | None:
         for cookie in cookie_header.split(";"):
             name, _, value = cookie.strip().partition("=")
             if name == COOKIE and (session := self._open(value)):
-                return session
+                return None if await self._ended.among([session.id]) else session
         return None
 
     def _open(self, value: str) -> Session | None:
         for found, reviewer in self._names.items():
             try:
-                expiry, key = _box(found).decrypt(bytes.fromhex(value)).decode().split(" ")
+                sealed = bytes.fromhex(value)  # Many spellings give these same bytes.
+                expiry, key = _box(found).decrypt(sealed).decode().split(" ")
                 if digest(key) == found and time.time() < int(expiry):
-                    return Session(
-                        reviewer, hmac.new(key.encode(), value.encode(), "sha256").hexdigest()
-                    )
+                    name = f"review-session:{hashlib.sha256(sealed).hexdigest()}"
+                    token = hmac.new(key.encode(), sealed, "sha256").hexdigest()
+                    return Session(name, reviewer, int(expiry), token)
             except (CryptoError, ValueError):
                 continue
         return None
