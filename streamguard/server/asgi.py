@@ -13,6 +13,8 @@ Headers = list[tuple[bytes, bytes]]
 CLIENT_LEFT = "CLIENT_LEFT"
 CLOSED = "closed"
 """In a scope's `state`: a future that is done once the connection has closed."""
+ARRIVED = "arrived"
+"""In a scope's `state` once the whole request is here, so that reading it needs no timer."""
 STALL_SECONDS = 60.0
 """How long a client may send nothing in the middle of a body."""
 

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 
 from ..gate.decoding import decoders
-from .asgi import CLIENT_LEFT, STALL_SECONDS, Receive, Refusal
+from .asgi import CLIENT_LEFT, STALL_SECONDS, Message, Receive, Refusal
 
 _SLOWEST_BYTES_PER_SECOND = 4096
 
@@ -22,6 +22,25 @@ class BodyPool:
         self.held += size
 
 
+def paced(receive: Receive) -> Receive:
+    """One that refuses a body that stalls, or only trickles."""
+    now = asyncio.get_running_loop().time
+    deadline = now() + STALL_SECONDS
+
+    async def receive_in_time() -> Message:
+        nonlocal deadline
+        try:
+            async with asyncio.timeout_at(deadline):
+                message = await receive()
+        except TimeoutError:
+            raise Refusal(408, "REQUEST_TIMEOUT", "the request's body came too slowly") from None
+        earned = len(message.get("body", b"")) / _SLOWEST_BYTES_PER_SECOND
+        deadline = min(deadline + earned, now() + STALL_SECONDS)
+        return message
+
+    return receive_in_time
+
+
 async def read_body(
     headers: dict[str, str], receive: Receive, limit: int, take: Callable[[int], None] | None = None
 ) -> bytes:
@@ -33,14 +52,9 @@ async def read_body(
     if has_body and "upgrade" in headers and "upgrade" in headers.get("connection", "").lower():
         # The parser has dropped that body, and it would seem to be empty.
         raise Refusal(400, "BAD_REQUEST", "a request with a body cannot ask for an upgrade")
-    parts, size, now = [], 0, asyncio.get_running_loop().time
-    deadline = now() + STALL_SECONDS
+    parts, size = [], 0
     while True:
-        try:
-            async with asyncio.timeout_at(deadline):
-                message = await receive()
-        except TimeoutError:
-            raise Refusal(408, "REQUEST_TIMEOUT", "the request's body came too slowly") from None
+        message = await receive()
         if message["type"] != "http.request":
             raise Refusal(499, CLIENT_LEFT, "the client left")
         parts.append(part := message.get("body", b""))
@@ -50,7 +64,6 @@ async def read_body(
             take(len(part))
         if not message.get("more_body"):
             return b"".join(parts)
-        deadline = min(deadline + len(part) / _SLOWEST_BYTES_PER_SECOND, now() + STALL_SECONDS)
 
 
 def decoded(body: bytes, encoding: str, limit: int) -> bytes:

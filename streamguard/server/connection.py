@@ -5,7 +5,7 @@ import re
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from .asgi import CLOSED, STALL_SECONDS
+from .asgi import ARRIVED, CLOSED, STALL_SECONDS
 
 MAX_HEAD_BYTES = 65_536
 
@@ -67,6 +67,7 @@ class Connection(HttpToolsProtocol):
 
     def on_message_complete(self) -> None:
         self._in_body, self._other_bytes = False, 0
+        self.scope["state"][ARRIVED] = True
         super().on_message_complete()
         if not self.pipeline:
             # A large body pauses reading, and only a read can show that the client has left.

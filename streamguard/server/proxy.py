@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
@@ -18,8 +19,8 @@ from ..gate.gate import Gate
 from ..gate.stoppable import Stoppable
 from ..gate.upstream import ModelRequest, Release
 from . import callers, forwarding, logs
-from .asgi import CLIENT_LEFT, CLOSED, Message, Receive, Refusal, Send, header_table
-from .bodies import BodyPool, decoded, read_body
+from .asgi import ARRIVED, CLIENT_LEFT, CLOSED, Message, Receive, Refusal, Send, header_table
+from .bodies import BodyPool, decoded, paced, read_body
 from .metrics import Metrics
 from .reply import Reply
 from .runs import TASK_HEADER, Runs, run_for
@@ -44,6 +45,7 @@ class Proxied:
         self._gate, self._settings, self._runs, self._session = gate, settings, runs, session
         self._receive, self._pool, self._taken = receive, pool, 0
         self._closed: asyncio.Future[None] = scope["state"][CLOSED]
+        self._arrived = ARRIVED in scope["state"]
         self._method: str = scope["method"]
         self._query: str = scope["query_string"].decode(errors="replace")
         self._headers = header_table(scope)
@@ -111,10 +113,12 @@ class Proxied:
             self._logged["decision_id"] = release.decision_id
             await self._reply.release(release)
 
-    async def _read_body(self) -> bytes:
+    async def _read_body(self, run: RunState) -> bytes:
         """A compressed request goes on as plain bytes, since the gate has to read it."""
         limit = self._settings.max_request_bytes
-        body = await read_body(self._headers, self._receive, limit, self._take)
+        receive = self._receive if self._arrived else paced(self._receive)
+        with nullcontext() if self._arrived else Stoppable(run):
+            body = await read_body(self._headers, receive, limit, self._take)
         if not (encoding := self._headers.get("content-encoding")):
             return body
         try:
@@ -139,8 +143,7 @@ class Proxied:
         call = ProviderCall(self._session, target, self._method, url, headers, seconds)
         try:
             await self._enter(run)
-            with Stoppable(run):
-                body = await self._read_body()
+            body = await self._read_body(run)
             if route is None:
                 if target.api_key:  # Its errors are read, in an encoding that needs no library.
                     takes_gzip = "gzip" in headers.get("accept-encoding", "")

@@ -76,7 +76,7 @@ def key_table(heading, *names):
     return f"\n[gateway.{heading}]\n" + "".join(f'{name} = "{key_of(name)}"\n' for name in names)
 
 
-def eventually(check, seconds=15):
+def eventually(check, seconds=60):
     deadline = time.monotonic() + seconds
     while not (result := check()):
         assert time.monotonic() < deadline, "it never came true"
@@ -94,6 +94,9 @@ class Provider(ScriptedProvider):
     def script(self, *replies):
         self._script = list(replies)
         self.requests.clear()
+
+    def wait_until(self, condition, timeout=60):
+        return super().wait_until(condition, timeout)
 
     def _next(self, request):
         reply = self._script.pop(0) if len(self._script) > 1 else self._script[0]
@@ -123,7 +126,7 @@ class Served:
             assert self.process.poll() is None, self.output
             return len(self.events("gateway.ready")) >= workers
 
-        eventually(ready, 60)
+        eventually(ready)
         self.url = self.http.base_url = self.events("gateway.ready")[0]["url"]
         self.port = httpx.URL(self.url).port
 

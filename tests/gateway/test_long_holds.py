@@ -118,7 +118,7 @@ def test_a_hold_survives_nginx(nginx, provider, pool, go):
     provider.script(reply)
     kept_alive = (sdks.chat, sdks.responses, sdks.messages, sdks.gemini, sdks.local)
     answers = [(pool.submit(ask, s, "test"), pool.submit(ask, s, "denied")) for s in kept_alive]
-    provider.wait_until(lambda: provider.open_responses == 10, 60)
+    provider.wait_until(lambda: provider.open_responses == 10)
     # The holds outlast this one, which starts later and gets no signs of life in time.
     assert httpx.post(f"{nginx}/patient{CHAT}", json=ASK, timeout=30).status_code == 504
     go.set()

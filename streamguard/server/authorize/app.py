@@ -16,7 +16,7 @@ from ...sigil.service import AUTHORIZE_PATH, HOLDS_PATH, TEST_RUN_PATH
 from ...sigil.transport import aside_if_large
 from .. import asgi
 from ..asgi import Message, Receive, Send
-from ..bodies import read_body
+from ..bodies import paced, read_body
 from ..keys import digest
 from . import deciding, schema
 from .answers import Answer
@@ -101,7 +101,7 @@ class AuthorizeApp:
     async def _read(self, headers: dict[str, str], receive: Receive) -> bytes:
         limit = self._settings.max_request_bytes
         try:
-            return await read_body(headers, receive, limit)
+            return await read_body(headers, paced(receive), limit)
         except asgi.Refusal as refusal:
             code = TOO_LARGE if refusal.status == 413 else _INVALID
             raise _Refusal(refusal.status, "DENIED", code, refusal.message) from None

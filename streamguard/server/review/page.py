@@ -13,7 +13,7 @@ from ...core.log import log
 from ...gate.approvals import review_store
 from ...guard import Guard
 from ..asgi import Message, Receive, Refusal, Send, header_table, respond
-from ..bodies import read_body
+from ..bodies import paced, read_body
 from .rendering import item_of, templates
 from .sessions import COOKIE, LIFETIME_SECONDS, Session, Sessions
 
@@ -74,7 +74,7 @@ class ReviewPage:
                 request.session = await self._sessions.find(headers.get("cookie", ""))
             if request.method == "POST":
                 _refuse_other_sites(headers)
-                body = await read_body(headers, receive, _FORM_BYTES)
+                body = await read_body(headers, paced(receive), _FORM_BYTES)
                 request.values = _fields(body)
             response = await self._route(request)
         except Refusal as refusal:
