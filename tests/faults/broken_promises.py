@@ -21,8 +21,9 @@ import tests.conftest  # noqa: F401  (It switches off proxies, keys and telemetr
 from .gateway import ROOT
 
 _COPIED = ("streamguard", "tests", "fixtures", "examples", "docs")
+_SECONDS = 900
 _PRELOADED = ("openai.resources", "anthropic.resources")
-_PYTEST_OPTIONS = ("-q", "--tb=line", "-p", "no:cacheprovider")
+_PYTEST_OPTIONS = ("-q", "--tb=line", "--timeout=30", "-p", "no:cacheprovider")
 
 
 @dataclass
@@ -55,6 +56,8 @@ def run_tests(tree, names, *options):
     arguments = [*_PYTEST_OPTIONS, *options, *(f"tests/{name}" for name in names)]
     child = multiprocessing.get_context("fork").Process(target=_pytest, args=(tree, arguments, log))
     child.start()
+    child.join(_SECONDS)
+    child.kill()
     child.join()
     return child.exitcode, log.read_text()
 
@@ -104,9 +107,9 @@ def attempt(tree, mutation, failing_anyway):
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.faults.broken_promises")
-    parser.add_argument("words", nargs="*", help="only the mutations whose names hold one of these")
+    parser.add_argument("words", nargs="*", help="only the mutations whose names begin so")
     words = parser.parse_args().words or [""]
-    chosen = [each for each in mutations() if any(word in each.name for word in words)]
+    chosen = [each for each in mutations() if each.name.startswith(tuple(words))]
     if not chosen:
         parser.error("no mutation has such a name")
     for name in _PRELOADED:

@@ -1,13 +1,15 @@
 """What only a mutation showed to be untested. See broken_promises.py."""
 
 import logging
+from functools import partial
 
+import anyio
 import httpx
 import pytest
 
-from streamguard import Denied, Guard, IncompleteOutput
+from streamguard import Denied, Guard, IncompleteOutput, ReviewPending, Stopped, StoreError
 from streamguard.policy import Policy
-from streamguard.testing import RawReply, ScriptedProvider, render
+from streamguard.testing import RawReply, Reply, ScriptedProvider, render
 from tests.faults.gateway import Gateway
 from tests.support import MARKER, MESSAGES, TLS
 
@@ -66,3 +68,72 @@ def test_the_gateway_takes_no_broken_connection_for_an_end(tmp_path):
         gateway.start()
         response = httpx.post(gateway.url + CHAT, json=ASK, verify=TLS)
     assert response.status_code == 502 and "connection broke" in response.text
+
+
+async def test_a_stop_cancels_the_runs_body_and_tasks():
+    finished = []
+
+    async def work():
+        await anyio.sleep(1)
+        finished.append(True)
+
+    with pytest.raises(Stopped):
+        async with Guard().run() as run:
+            run.start_soon(work)
+            await anyio.wait_all_tasks_blocked()
+            run.stop()
+            await work()
+    assert not finished
+
+
+async def test_a_stop_waits_for_the_count_of_the_call_that_it_cut(configured):
+    guard = configured(durable=True)
+    with ScriptedProvider(Reply("an answer", stall_after=1)) as provider:
+        async with httpx.AsyncClient(base_url=provider.url, verify=TLS) as http:
+            with pytest.raises(Stopped) as caught:
+                async with guard.run() as run:
+                    run.start_soon(partial(guard.wrap(http).post, CHAT, json=ASK))
+                    await provider.await_until(lambda: provider.open_responses)
+                    run.stop()
+    assert caught.value.usage.calls == 1
+
+
+async def test_a_count_that_only_seemed_to_fail_is_not_made_again(configured, monkeypatch):
+    guard = configured(durable=True)
+    ledger = guard.gate.store.ledger
+    add = ledger.add
+
+    async def commit_and_fail(*args, **kwargs):
+        await add(*args, **kwargs)
+        raise StoreError("the answer was lost")
+
+    with ScriptedProvider("fine") as provider:
+        with monkeypatch.context() as patch, pytest.raises(Denied):
+            patch.setattr(ledger, "add", commit_and_fail)
+            async with guard.run("task"):
+                await post(guard, provider)
+        async with guard.run("task"):
+            await post(guard, provider)
+    assert (await guard.usage("task")).calls == provider.calls == 2
+
+
+async def test_an_approval_does_not_cover_another_tool(configured):
+    guard = configured(rule("review"), durable=True, tools=["draft", "send"])
+    arguments, ran = {"text": MARKER}, []
+    async with guard.run() as run:
+        held = await run.tool("draft", arguments, ran.append, call_id="one")
+        await guard.reviews.approve(held.checkpoint.id, reviewer="ann")
+        other = await run.tool("send", arguments, ran.append, call_id="one")
+    assert other.state == "pending" and not ran
+
+
+async def test_approved_output_does_not_answer_another_request(configured):
+    guard = configured(rule("review"), durable=True)
+    with ScriptedProvider(Reply(MARKER, chunks=1), Reply("another", chunks=1)) as provider:
+        async with guard.run():
+            with pytest.raises(ReviewPending) as held:
+                await post(guard, provider)
+            await guard.reviews.approve(held.value.review_id, reviewer="ann")
+            other = await post(guard, provider, {**ASK, "temperature": 0})
+            same = await post(guard, provider)
+    assert "another" in other.text and MARKER in same.text

@@ -20,6 +20,7 @@ MUST_HAPPEN = (
 )
 
 
+@pytest.mark.timeout(180)
 def test_a_short_soak_is_clean():
     command = [sys.executable, "-m", "tests.faults.soak", "--calls", "750", "--seed", "1"]
     done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)

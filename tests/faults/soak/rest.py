@@ -5,7 +5,6 @@ import ctypes
 import gc
 import os
 import sqlite3
-import sys
 import time
 from collections import Counter
 from contextlib import closing, suppress
@@ -123,19 +122,10 @@ def _processes(world):
 
 
 def memory(world):
-    resident = {name: memory_of(pid) for name, pid in _processes(world).items()}
-    return resident | {"malloc": _malloc_in_use(), "blocks": sys.getallocatedblocks()}
-
-
-class _MallocInfo(ctypes.Structure):
-    _fields_ = (("counts", ctypes.c_size_t * 10),)
-
-
-def _malloc_in_use():
-    read = ctypes.CDLL(None).mallinfo2
-    read.restype = _MallocInfo
-    counts = read().counts
-    return counts[4] + counts[7]  # Mapped, and in the arenas.
+    """Resident bytes. glibc keeps freed pages, ever more as its heap splinters, until asked."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
+    return {name: memory_of(pid) for name, pid in _processes(world).items()}
 
 
 def check_evidence(world):
