@@ -170,19 +170,25 @@ class ResponseReader:
                 out.note("events", name)
             if payload is not NOTHING:
                 out.unknown("events", payload, name)
-            self._empty_events += 1
-            if self._empty_events > _EMPTY_EVENTS:
-                raise MalformedOutput(f"the response holds over {_EMPTY_EVENTS:,} empty events")
+            self._count_empty()
             return
         span = self._offset + start, self._offset + end
         if out.trace:
             payload = out.trace.follow(*span, name, payload)
         if self.framing and self.framing.streamed:
+            before = out.size + out.longest_unknown
             assembler.event(name, payload)
+            if out.size + out.longest_unknown == before:
+                self._count_empty()
         else:
             assembler.document(payload)
         if assembler.usage_only:
             assembler.usage_only, self._usage_chunk = False, span
+
+    def _count_empty(self) -> None:
+        self._empty_events += 1
+        if self._empty_events > _EMPTY_EVENTS:
+            raise MalformedOutput(f"the response holds over {_EMPTY_EVENTS:,} empty events")
 
 
 class ErrorReader:

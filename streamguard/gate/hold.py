@@ -9,6 +9,8 @@ from ..formats import Reader
 _BLOCK_BYTES = 16_384
 """Bytes are read a block at a time, which is far cheaper than a chunk at a time and leaves
 little to do after the last byte."""
+_FIRST_BLOCK_BYTES = 512
+"""The first events are the dearest to read, so they are not left for the release or a stop."""
 
 
 class HoldPool:
@@ -49,7 +51,7 @@ class Hold:
         """A block shrinks near a limit, so that passing the limit is noticed without delay."""
         limits = self._limits
         return min(
-            _BLOCK_BYTES,
+            _BLOCK_BYTES if self._size else _FIRST_BLOCK_BYTES,
             limits.max_event_bytes - self.reader.content_bytes,
             limits.max_hold_bytes - self._size,
             limits.max_total_hold_bytes >> 8,

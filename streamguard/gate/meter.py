@@ -5,11 +5,11 @@ from collections import deque
 from concurrent.futures import Future
 from dataclasses import replace
 
-from ..core import waiting
+from ..core import jsonio, waiting
 from ..core.context import RunState, new_id
 from ..core.decision import Decision
 from ..core.errors import ConfigError, StoreError
-from ..core.event import Event, Output
+from ..core.event import Output
 from ..core.limits import Budget
 from ..core.records import Store
 from ..core.usage import Usage, format_usd
@@ -195,10 +195,9 @@ def estimate_input(body: bytes) -> int:
 
 def estimate(body: bytes, output: Output, reported: Usage | None) -> Usage:
     """Usage for a call whose provider reported none of it, or only its first counts."""
-    strings = Event("output", "", output=output).strings()
-    size = sum(
-        len(text.encode(errors="replace")) for channel, text in strings if channel != "other"
-    )
+    texts = [*output.text, *output.reasoning, *output.refusal]
+    size = len("".join(texts).encode(errors="replace"))
+    size += sum(len(call.name) + len(jsonio.dumps(call.arguments)) for call in output.tool_calls)
     written = -(-size // _BYTES_PER_TOKEN)
     if reported is None:
         return _tokens(estimate_input(body), written)

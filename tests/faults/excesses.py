@@ -85,7 +85,6 @@ def _drip():
 
 
 _gzip = functools.partial(zlib.compress, wbits=31)
-_SMALL_HOLD = "max_hold_bytes = 1_000_000"
 _SHORT_HOLD = "max_hold_seconds = 0.3"
 _NO_BYTES = b"\x00\x00\x00\xff\xff"  # An empty deflate block.
 _GZIP = {"headers": {"content-encoding": "gzip"}}
@@ -113,7 +112,7 @@ RESPONSES = {
     "endless error of numbers": Excess(endless(b"1,", b"[", status=500), EVENT),
     "endless white space": Excess(endless(b" "), HOLD),
     "endless tiny events": Excess(endless(delta(b'{"content":"a"}')), EVENT),
-    "endless empty deltas": Excess(endless(delta(b"{}")), HOLD, limits=_SMALL_HOLD),
+    "endless empty deltas": Excess(endless(delta(b"{}")), EMPTY),
     "endless empty events": Excess(endless(b"data:\n\n"), EMPTY),
     "endless blank lines": Excess(endless(b"\n", delta(b"{}")), EMPTY),
     "endless comments": Excess(endless(b": keep-alive\n\n"), EMPTY),
