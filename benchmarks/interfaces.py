@@ -1,5 +1,6 @@
 """Raw HTTP clients, guard.stream, redaction and tools: CPU a call."""
 
+import asyncio
 from collections.abc import AsyncIterator, Iterable
 from functools import partial
 from typing import Any
@@ -102,8 +103,20 @@ async def decorated_tool(quick: bool) -> AsyncIterator[Row]:
     guard = Guard()
     functions = {"governed": guard.tool(refund), "bare": refund}
     calls = {name: partial(function, "A-1042", 25) for name, function in functions.items()}
-    async with guard.run("benchmark"):
+
+    def blocking(context: object = None) -> dict[str, str]:
+        return {"status": "refunded"}
+
+    async with guard.run("benchmark") as run:
         times = await acompare(calls, quick)
+        threaded = {
+            "governed": partial(run.tool, "refund", {"order": "A-1042", "amount": 25}, blocking),
+            "asyncio.to_thread": partial(asyncio.to_thread, blocking),
+        }
+        on_thread = await acompare(threaded, quick)
+    added = (on_thread["governed"] - on_thread["asyncio.to_thread"]) * 1e6
+    name = "An allowed call of a sync tool in an async run, no store, added"
+    yield Row(name, added, "µs", at_most=100, seconds=on_thread)
     added = (times["governed"] - times["bare"]) * 1e6
     yield Row("An allowed call of a @guard.tool, no store, added", added, "µs", at_most=100)
 

@@ -176,6 +176,10 @@ async def run(quick: bool) -> AsyncIterator[Row]:
     for name, event in events.items():
         stalls = sorted([await longest_stall(policy, event) for _ in range(1 if quick else 5)])
         yield Row(f"longest event loop stall, {name}", stalls[len(stalls) // 2] * 1e3, "ms", 10)
+    pieces = [*string.printable, "key", "secret", "Bearer ", "sk-", "://", "\u200b"]
+    unusual = answer("".join(random.Random(0).choices(pieces, k=16_000)))
+    stall = await longest_stall(Policy.default(), unusual)
+    yield Row("longest event loop stall, default policy, text new to RE2", stall * 1e3, "ms", 10)
 
 
 if __name__ == "__main__":

@@ -74,12 +74,20 @@ def loop_is_running() -> bool:
     return True
 
 
-def on_this_loop(callback: Callable[[], object], *, soon: bool = False) -> Callable[..., None]:
-    """Wrap `callback` so that calling it on any thread runs it on the current event loop.
+def on_this_loop(callback: Callable[[], object]) -> Callable[..., None]:
+    """Wrap `callback` so that calling it on any thread runs it on the current event loop."""
+    return _on_loop(anyio.lowlevel.current_token().native_token, callback, soon=False)
 
-    On the loop's own thread it runs at once or, with `soon`, in the loop's next turn.
-    """
-    loop: Any = anyio.lowlevel.current_token().native_token
+
+def new_scope() -> tuple[anyio.CancelScope, Callable[..., None]]:
+    """A cancel scope, and a way to cancel it from any thread."""
+    token = anyio.lowlevel.current_token()
+    scope = token.backend_class.create_cancel_scope()
+    # In the loop's next turn: called from a task, each cancel would format that task's repr.
+    return scope, _on_loop(token.native_token, scope.cancel, soon=True)
+
+
+def _on_loop(loop: Any, callback: Callable[[], object], soon: bool) -> Callable[..., None]:
     call_soon = getattr(loop, "call_soon_threadsafe", None) or loop.run_sync_soon
     thread = threading.get_ident()
 

@@ -6,7 +6,7 @@ from ..core.errors import EventTooLarge, HoldCapacityExceeded
 from ..core.limits import Limits
 from ..formats import Reader
 
-_BLOCK_BYTES = 16_384
+_BLOCK_BYTES = 8192
 """Bytes are read a block at a time, which is far cheaper than a chunk at a time and leaves
 little to do after the last byte."""
 _FIRST_BLOCK_BYTES = 512

@@ -36,9 +36,8 @@ class Stoppable:
         if waiting.mode.blocking:
             self._outer, waiting.mode.interrupter = waiting.mode.interrupter, token
         else:
-            self._scope = anyio.CancelScope().__enter__()
-            # Called from a task, each cancel would format a description of that task.
-            self._callback = waiting.on_this_loop(self._scope.cancel, soon=True)
+            self._scope, self._callback = waiting.new_scope()
+            self._scope.__enter__()
         self._run.begin_work()
         if self._callback:
             token.subscribe(self._callback)

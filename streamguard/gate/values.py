@@ -22,6 +22,7 @@ _SHOWN_WHOLE_BY_STR = (
     *("pydantic.networks", "pydantic_core"),
 )
 _STRINGS_ONLY = frozenset({str})
+_SCALARS = frozenset({str, int, bool, type(None)})
 
 
 def to_json(value: Any, odd: list[object] | None = None, depth: int = 0) -> Any:
@@ -31,7 +32,7 @@ def to_json(value: Any, odd: list[object] | None = None, depth: int = 0) -> Any:
     stand in for it. An object whose text cannot all be found is a `ConfigError`.
     """
     kind = type(value)
-    if kind is str or kind is int or kind is bool or value is None:
+    if kind in _SCALARS:
         return value
     if kind is float and math.isfinite(value):
         return value
@@ -41,6 +42,8 @@ def to_json(value: Any, odd: list[object] | None = None, depth: int = 0) -> Any:
     if kind is list:
         return [to_json(item, odd, depth) for item in value]
     if kind is dict and _STRINGS_ONLY.issuperset(map(type, value)):
+        if _SCALARS.issuperset(map(type, value.values())):
+            return value.copy()
         return {key: to_json(item, odd, depth) for key, item in value.items()}
     if odd is not None:
         odd.append(value)

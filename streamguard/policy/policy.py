@@ -24,7 +24,7 @@ ALLOW_LIST_ID = "allow-tools"
 
 # What is decided on the event loop itself, in at most a few milliseconds even on hostile text.
 _INLINE_STRINGS = 256
-_INLINE_SCREEN = 20_000
+_INLINE_SCREEN = 65_536
 """Characters, for the one RE2 pass that clears most events of secrets."""
 _INLINE_WORK = 12_000
 """Characters times matchers."""
@@ -95,7 +95,8 @@ class Policy:
         """`decide`, on a worker thread unless it is sure to be quick."""
         strings = list(islice(event.strings(), _INLINE_STRINGS))
         size = sum([len(text) for _, text in strings])
-        if len(strings) < _INLINE_STRINGS and size <= _INLINE_SCREEN:
+        small = len(strings) < _INLINE_STRINGS and size <= _INLINE_SCREEN
+        if small and (size <= secrets.SLICE or secrets.screens_quickly(_joined(strings))):
             clear = self._is_clear(strings)
             if clear and not self.rules:
                 return self._allow
@@ -112,8 +113,7 @@ class Policy:
     def _is_clear(self, strings: _Strings) -> bool:
         """Whether it is certain, at little cost, that no text matches."""
         return self._only_secrets and (
-            not self.builtin_secrets
-            or secrets.surely_absent(SEPARATOR.join([text for _, text in strings]))
+            not self.builtin_secrets or secrets.surely_absent(_joined(strings))
         )
 
     def _decide(self, event: Event, strings: _Strings, clear: bool) -> Decision:
@@ -194,3 +194,7 @@ def _may_overlap(these: Globs, those: Globs) -> bool:
     return any(those.admit_tool(it, *other_names(it, True)) for it in these.patterns) or any(
         these.match_tool(it, *other_names(it, True)) for it in those.patterns
     )
+
+
+def _joined(strings: _Strings) -> str:
+    return SEPARATOR.join([text for _, text in strings])

@@ -1,6 +1,7 @@
 """Credentials: prefixed tokens, values under a telling name, private keys, passwords in URLs."""
 
 import re
+import time
 from collections.abc import Iterator
 from functools import cache
 from typing import Any
@@ -208,6 +209,22 @@ def screen() -> Any:
         patterns.Add(source)
     patterns.Compile()
     return patterns
+
+
+SLICE = 2048
+"""Characters that one pass gets through in a few milliseconds, whatever they are."""
+_QUICK_SECONDS = 0.001
+
+
+def screens_quickly(text: str) -> bool:
+    """RE2 builds its states as it meets them, which is a thousand times slower on unusual text.
+    Going through it in slices builds them, and gives up before that stalls an event loop."""
+    match, deadline = screen().Match, time.perf_counter() + _QUICK_SECONDS
+    for start in range(0, len(text), SLICE):
+        match(utf8(text[start : start + SLICE]))
+        if time.perf_counter() > deadline:
+            return False
+    return True
 
 
 def surely_absent(text: str) -> bool:
