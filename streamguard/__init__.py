@@ -1,5 +1,8 @@
 """Hold a language model's response, authorize it, then release it or stop the run."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from .core.decision import Decision, Finding
 from .core.errors import (
     ConfigError,
@@ -20,10 +23,31 @@ from .core.event import Event, Industry, Output, ToolCall
 from .core.records import Review
 from .core.stop import StopToken
 from .core.usage import Usage
-from .gate.checkpoint import Checkpoint
-from .gate.run import Run, SyncRun
-from .gate.tool_types import ToolContext, ToolResult
-from .guard import Guard
+
+if TYPE_CHECKING:
+    from .gate.checkpoint import Checkpoint
+    from .gate.run import Run, SyncRun
+    from .gate.tool_types import ToolContext, ToolResult
+    from .guard import Guard
+
+# The gate loads on first use, so commands and modules that need only the types start sooner.
+_LAZY = {
+    "Checkpoint": ".gate.checkpoint",
+    "Guard": ".guard",
+    "Run": ".gate.run",
+    "SyncRun": ".gate.run",
+    "ToolContext": ".gate.tool_types",
+    "ToolResult": ".gate.tool_types",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY:
+            raise AttributeError(f"module 'streamguard' has no attribute {name!r}")
+        globals()[name] = value = getattr(import_module(_LAZY[name], __name__), name)
+        return value
+
 
 __all__ = [
     "Checkpoint",
