@@ -50,6 +50,7 @@ def govern_function(
     governed.__annotations__ = {
         key: hint for key, hint in governed.__annotations__.items() if key != parameters.context
     }
+    governed._streamguard_input = parameters.completed
     governed._streamguard_tool = functools.partial(_entered_once, parameters)
     return governed  # type: ignore[no-any-return]
 
@@ -63,10 +64,7 @@ def _entered_once(parameters: Parameters, outer: Any, gate: Gate, name: str) -> 
         arguments, unused = parameters.typed(context.input), [True]
 
         def covers(entered: Gate, entered_name: str, given: Any, *_: Any) -> ToolContext | None:
-            same = (entered, entered_name) == (gate, name) and all(
-                key in given and to_json(given[key]) == to_json(value)
-                for key, value in arguments.items()
-            )
+            same = (entered, entered_name, to_json(given)) == (gate, name, to_json(arguments))
             return replace(context, input=given) if same and unused and unused.pop() else None
 
         reset = authorized.set(covers)

@@ -180,9 +180,11 @@ class _SourceUpstream:
             else:
                 await self._read_chunks(first, self._format, sink)
         if not self.sent:
-            if self._repeats_a_release():
+            repeats = self._repeats_a_release()
+            # Only raw events are compared, so a helper's own events must still be checked.
+            if repeats and not any(chunks.is_from_helper(type(item)) for item in self.items):
                 raise _AlreadyGoverned
-            if self._format is not None:  # The chunks are another call's, which nobody has counted.
+            if not repeats and self._format:  # Another call's chunks, which nobody has counted.
                 self.governed_inside.clear()
 
     async def _read_text(self, first: Any, sink: Callable[[bytes], None]) -> None:

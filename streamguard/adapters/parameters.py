@@ -3,9 +3,11 @@
 import functools
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Any, get_type_hints
+from typing import Any, get_origin, get_type_hints
 
+from ..core.errors import ConfigError
 from ..gate.tool_types import ToolContext, ToolFunction
+from ..gate.values import to_json
 
 _JSON_TYPES = (str, int, float, bool, list, dict, Any, object)
 
@@ -15,9 +17,8 @@ class Parameters:
         self._function = function
         self._signature = inspect.signature(function)
         every = list(self._signature.parameters.values())
-        self.is_async = inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(
-            function
-        )
+        inner = function if inspect.iscoroutinefunction(function) else inspect.unwrap(function)
+        self.is_async = inspect.iscoroutinefunction(inner) or inspect.isasyncgenfunction(inner)
         self.context = next((each.name for each in every if _is_context(each.annotation)), None)
         self.public = self._signature.replace(
             parameters=[each for each in every if each.name != self.context]
@@ -43,18 +44,29 @@ class Parameters:
         receiver = (arguments.pop(self._receiver),) if self._receiver else ()
         if self._keywords:
             arguments = {**arguments.pop(self._keywords), **arguments}
-        return receiver, arguments
+        return receiver, self._coerced(arguments)
+
+    def completed(self, arguments: Any) -> dict[str, Any]:
+        """An object of arguments as the function would get it, which is what rules must see."""
+        if not isinstance(arguments, Mapping):
+            raise ConfigError("a function under @guard.tool takes its input as a mapping")
+        defaults = {
+            name: () if each.kind is each.VAR_POSITIONAL else each.default
+            for name, each in self.public.parameters.items()
+            if each.default is not each.empty or each.kind is each.VAR_POSITIONAL
+        }
+        return self._coerced({**defaults, **arguments})
 
     def as_tool(self, receiver: tuple[Any, ...]) -> ToolFunction:
         def body(context: ToolContext) -> Any:
-            given = dict(context.input)
+            given = self.typed(context.input)
             if self._receiver:
                 given[self._receiver] = receiver[0]
             if self.context:
                 given[self.context] = context
             if self._usual:
-                return self._function(**self.typed(given))
-            return call_by_name(self._function, self._signature, self.typed(given))
+                return self._function(**given)
+            return call_by_name(self._function, self._signature, given)
 
         async def async_body(context: ToolContext) -> Any:
             value = body(context)
@@ -62,13 +74,21 @@ class Parameters:
 
         return async_body if self.is_async else body
 
-    def typed(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    def typed(self, authorized: Mapping[str, Any]) -> dict[str, Any]:
+        """Resumed or redacted arguments are JSON; give them back their annotated types."""
+        arguments = self._coerced(dict(authorized))
+        for name in self._adapters.keys() & arguments.keys():
+            value = authorized[name]
+            if arguments[name] is not value and to_json(arguments[name]) != to_json(value):
+                raise ConfigError(f"validating {name!r} changes it from what was authorized")
+        return arguments
+
+    def _coerced(self, arguments: dict[str, Any]) -> dict[str, Any]:
         if not self._adapters:
-            return dict(arguments)
+            return arguments
         return {key: self._typed(key, value) for key, value in arguments.items()}
 
     def _typed(self, name: str, value: Any) -> Any:
-        """A resumed or redacted argument is JSON; give it back its annotated type."""
         adapter = self._adapters.get(name)
         if adapter is None or not isinstance(value, str | int | float | list | dict):
             return value
@@ -112,10 +132,17 @@ def call_by_name(function: Any, signature: inspect.Signature, given: dict[str, A
 
 
 def _names_a_class(hint: Any) -> bool:
-    """Only then: coercing "5" to an `int` would run something other than what was authorized."""
+    """Whether JSON alone cannot give a value of this type."""
+    origin = get_origin(hint)
+    if origin in (tuple, set, frozenset) or (origin is dict and hint.__args__[0] not in (str, Any)):
+        return True
     if inner := getattr(hint, "__args__", None):
         return any(_names_a_class(each) for each in inner)
-    return isinstance(hint, type) and hint not in (*_JSON_TYPES, type(None))
+    return (
+        isinstance(hint, type)
+        and hint not in (*_JSON_TYPES, type(None))
+        and not issubclass(hint, dict)
+    )
 
 
 def _is_context(annotation: Any) -> bool:

@@ -40,7 +40,7 @@ class Given:
     """The caller's own arguments, which the function gets in place of their JSON form."""
 
     value: Any
-    can_be_held: bool
+    survives_json: bool
 
 
 class Action:
@@ -83,7 +83,8 @@ class Action:
         # Before judging: whatever the policy says today, an action that ran must not run again.
         if reviews and has_id and (review := await reviews.find(action_key(entered))):
             return await self._continue(review, entered.facts, entered, given)
-        ruling = await gate.judge(entered, redacted)
+        # Redacted arguments are given as JSON, which must then be able to stand in for them.
+        ruling = await gate.judge(entered, redacted if given.survives_json else None)
         event, decision = ruling.event, ruling.decision
         if decision.verdict == "review":
             return await self._review(entered, ruling, given)
@@ -117,7 +118,7 @@ class Action:
     async def _review(self, entered: Event, ruling: Ruling, given: Given) -> ToolResult:
         key, review = action_key(entered), None
         if self._gate.store.reviews is not None:
-            if not given.can_be_held:
+            if not given.survives_json:
                 raise ConfigError(
                     "this call needs a review, but its input has binary data or an object that "
                     "JSON cannot restore; pass JSON values, dataclasses or pydantic models"

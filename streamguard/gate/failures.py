@@ -13,7 +13,7 @@ def texts_in(error: BaseException) -> list[str]:
     for each in errors:
         if id(each) not in seen:
             seen.add(id(each))
-            texts += [f"{type(each).__name__}: {each}", *getattr(each, "__notes__", ())]
+            texts += [str(each), repr(each), *getattr(each, "__notes__", ())]
             errors += filter(None, (each.__cause__, each.__context__))
             errors += each.exceptions if isinstance(each, BaseExceptionGroup) else ()
     return texts

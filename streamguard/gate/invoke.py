@@ -1,6 +1,7 @@
 """Calling a tool's function, sync or async, from async or blocking code."""
 
 import inspect
+import threading
 from collections.abc import AsyncIterator, Awaitable, Iterator
 from concurrent.futures import Future
 from typing import Any, TypeVar
@@ -33,6 +34,11 @@ class Attempt:
         self._room = limit
         self.finished = False
         self.value: Any = None
+
+    @property
+    def overflowed(self) -> bool:
+        """The result was an iterator, and only its beginning was read."""
+        return self._room < 0
 
     async def run(self) -> Any:
         """The whole result: an iterator is read into a list, up to just past the limit."""
@@ -121,4 +127,7 @@ def in_background(awaitable: Awaitable[T], run: RunState) -> Future[T]:
                 awaitable.close()
 
     # Not the authorizers' loop: a tool that blocked that would make them miss their deadlines.
-    return workers.on_background_loop(until_stopped(), "tools")
+    # Nor the loop that this very thread runs, and is about to block.
+    thread = threading.current_thread().name.removeprefix("streamguard-")
+    name = f"{thread}+" if thread.startswith("tools") else "tools"
+    return workers.on_background_loop(until_stopped(), name)

@@ -236,7 +236,7 @@ class RunScope:
         if state.token.stopped and not waiting.loop_is_running():
             waiting.drive(state.drain())
         if run._failure is None:
-            return self._leave(error, [*filter(None, [error]), *run._held])
+            return self._leave(error, ([] if error is None else [error]) + run._held)
         if run._failure is error:
             return False
         raise run._failure
@@ -275,7 +275,8 @@ class RunScope:
             chosen = self._state.describe(stopped)
         if chosen is None and not errors:
             return True
-        chosen = chosen or errors[0]
+        if chosen is None:
+            chosen = errors[0]
         for error in errors:
             if error is not chosen and not isinstance(error, Stopped):
                 chosen.add_note(f"The run also raised {type(error).__name__}.")

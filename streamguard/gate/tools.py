@@ -6,7 +6,8 @@ from contextvars import ContextVar
 from typing import Any
 
 from ..core.context import RunState
-from ..core.errors import ConfigError
+from ..core.decision import Decision
+from ..core.errors import ConfigError, EventTooLarge
 from ..core.event import Event, Industry, ToolCall
 from .action import Action, Given
 from .checkpoint import Checkpoint
@@ -46,7 +47,14 @@ async def run_tool(
         )
     if (covers := authorized.get()) and (context := covers(gate, name, arguments, facts, industry)):
         attempt = Attempt(function, context, run, gate.limits.max_event_bytes)
-        return ToolResult("executed", await attempt.run())
+        value = await attempt.run()
+        if attempt.overflowed:
+            message = f"the tool's result is past max_event_bytes ({gate.limits.max_event_bytes:,})"
+            too_large = Decision.deny(EventTooLarge.code, message)
+            await gate.deny(run, Event("tool_result", run.task_id), too_large)
+        return ToolResult("executed", value)
+    if complete := getattr(function, "_streamguard_input", None):
+        arguments = complete(arguments)
     if declared := gate.tool_options.get(name):
         facts = {**(declared.get("facts") or {}), **(facts or {})}
         industry = industry or declared.get("industry")
@@ -61,7 +69,7 @@ async def run_tool(
         event.industry = Industry(industry.domain, to_json(industry.fields))
     # A copy that neither the caller nor an authorizer can change while the verdict is awaited.
     snapshot = _copied(arguments) if odd else to_json(arguments)
-    given = Given(snapshot, can_be_held=not any(each is LOSSY for each in odd))
+    given = Given(snapshot, survives_json=not any(each is LOSSY for each in odd))
     action = _action(gate, run, name, function, capture, presentation)
     return await action.perform(event, action.enter, event, given)
 

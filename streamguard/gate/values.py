@@ -12,6 +12,7 @@ from typing import Any
 
 from ..core.errors import ConfigError
 from ..core.event import Channel
+from ..formats import CannotRedact
 from .chain import REDACTED, Edits
 
 LOSSY = object()
@@ -68,20 +69,30 @@ def _simpler(value: Any, odd: list[object]) -> Any:
             return members
         odd.append(LOSSY)
         return [list(pair) for pair in value.items()]
+    if isinstance(value, set | frozenset):
+        return sorted(value, key=repr)  # The same in every process.
     if isinstance(value, Sequence | Set | MappingView):
         return list(value)  # type: ignore[arg-type]
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {spec.name: getattr(value, spec.name) for spec in dataclasses.fields(value)}
+        fields = {spec.name: getattr(value, spec.name) for spec in dataclasses.fields(value)}
+        added = {key: it for key, it in getattr(value, "__dict__", {}).items() if key[0] != "_"}
+        return {**added, **fields, **_own_str(value, object)}
     pydantic = sys.modules.get("pydantic")
     if pydantic and isinstance(value, pydantic.BaseModel):
         computed = type(value).model_computed_fields
-        return {**dict(value), **{name: getattr(value, name) for name in computed}}
+        derived = {name: getattr(value, name) for name in computed}
+        return {**dict(value), **derived, **_own_str(value, pydantic.BaseModel)}
     if type(value).__module__.startswith(_SHOWN_WHOLE_BY_STR):
         return str(value)
     odd.append(LOSSY)
     if hasattr(value, "__array__"):  # Its str() leaves out the middle.
         return value.to_dict() if hasattr(value, "to_dict") else value.__array__().tolist()
     return _attributes(value)
+
+
+def _own_str(value: Any, base: Any) -> dict[str, str]:
+    """A class's own `__str__` can print more than its fields."""
+    return {} if type(value).__str__ is base.__str__ else {"str()": str(value)}
 
 
 def _attributes(value: Any) -> dict[str, Any]:
@@ -115,10 +126,13 @@ def _text_or_digest(data: bytes, odd: list[object]) -> Any:
 
 def redact_json(value: Any, channel: Channel, edits: Edits) -> Any:
     if isinstance(value, dict):
-        return {
+        members = {
             redact_json(key, channel, edits): redact_json(item, channel, edits)
             for key, item in value.items()
         }
+        if len(members) < len(value):
+            raise CannotRedact("two keys would become the same")
+        return members
     if isinstance(value, list):
         return [redact_json(item, channel, edits) for item in value]
     text = str(value)

@@ -52,7 +52,6 @@ class Policy:
         self.hash = hashlib.sha256(jsonio.dumps(meaning, sort_keys=True)).hexdigest()
         self.has_tool_rules = any(rule.tools for rule in self.rules)
         self._reviews = [rule for rule in self.rules if rule.action == "review" and not observe]
-        self.needs_store = bool(self._reviews)
         self._allow = Decision("allow", policy_hash=self.hash)
         self._only_secrets = not any(rule.matchers for rule in self.rules)
         self._weight = 2 + sum(len(rule.matchers) or 1 for rule in self.rules)

@@ -293,3 +293,17 @@ async def test_a_governed_call_inside_a_source_hides_no_other_call():
     with ScriptedProvider("first", "second") as provider:
         await collect(guard.stream(source(openai_client(provider)), task_id="task"))
     assert (await guard.usage("task")).calls == 2
+
+
+async def test_a_governed_call_inside_a_source_clears_no_other_helpers_events():
+    guard = Guard(Recorder())
+
+    async def source(client):
+        await CALLS["chat"][1](guard.wrap(client), False)
+        async with CALLS["chat-helper"][1](client, False) as stream:
+            async for event in stream:
+                if event.type == "content.delta":
+                    yield event
+
+    with ScriptedProvider("first", MARKER) as provider, pytest.raises((Denied, IncompleteOutput)):
+        await anext(guard.stream(source(openai_client(provider))))

@@ -392,3 +392,27 @@ async def test_a_held_response_cancels_nothing_else(configured, in_child):
             else:
                 await ask(client)
     assert finished == [True]
+
+
+class Cents(pydantic.BaseModel):
+    value: int
+
+    @pydantic.field_validator("value")
+    @classmethod
+    def from_dollars(cls, value):
+        return value * 100
+
+
+async def test_a_resume_restores_types_but_never_other_values(guard):
+    @guard.tool
+    def refund(amount: int, lines: dict[int, int], tags: set[str], fee: Cents | None = None):
+        return lines == {7: 2} and tags == {"a", "b"}
+
+    for fee in (None, Cents(value=5)):
+        with pytest.raises(ReviewPending) as caught:
+            refund(500, {7: 2}, {"a", "b"}, fee)
+        await guard.reviews.approve(caught.value.review_id, reviewer="ann")
+        if fee is None:
+            assert (await resume(guard, caught.value.checkpoint, refund)).value is True
+    with pytest.raises(ConfigError, match="changes it"):
+        await resume(guard, caught.value.checkpoint, refund)

@@ -99,6 +99,19 @@ class Computed(pydantic.BaseModel):
         return AWS_KEY
 
 
+@dataclass
+class Late:
+    def __post_init__(self):
+        self.note = AWS_KEY
+
+
+class Talkative(pydantic.BaseModel):
+    _note: str = AWS_KEY
+
+    def __str__(self):
+        return self._note
+
+
 class Plain:
     def __init__(self, note):
         self.note = note
@@ -118,6 +131,8 @@ def raises(context):
         lambda context: Record(AWS_KEY),
         lambda context: Model(note=AWS_KEY),
         lambda context: Computed(),
+        lambda context: Late(),
+        lambda context: Talkative(),
         lambda context: Plain(AWS_KEY),
         lambda context: {1: AWS_KEY, "1": "decoy"},
         lambda context: iter(["a", AWS_KEY]),
@@ -316,3 +331,70 @@ async def test_a_decorated_generator_is_still_one():
     assert [number async for number in count(3)] == [0, 1, 2]
     async with guard.run() as run:
         assert (await run.tool("count", {"up_to": 2}, count)).value == [0, 1]
+
+
+class Payment(pydantic.BaseModel):
+    amount: int = 5000
+
+
+async def test_rules_see_the_defaults_that_a_decorated_function_will_get(configured):
+    text = rule("reject", "has(args.amount) && args.amount > 100")
+    text += rule("reject", "has(args.order.amount)", tool="pay").replace('"r"', '"p"')
+    guard = configured(text)
+
+    @guard.tool
+    async def refund(amount=5000):
+        return amount
+
+    @guard.tool
+    async def pay(order: Payment):
+        return order.amount
+
+    async with guard.run() as run:
+        assert (await run.tool("refund", {}, refund)).state == "rejected"
+        assert (await run.tool("pay", {"order": {}}, pay)).state == "rejected"
+        with pytest.raises(ToolRejected):
+            await pay({})
+
+
+@pytest.mark.parametrize(
+    "arguments", [{"to": "ann@corp.net", "file": b"\xff\0"}, {"ann@corp.net": 1, "bo@corp.net": 2}]
+)
+async def test_a_redaction_that_would_lose_other_data_denies(configured, arguments):
+    guard = configured('[[rule]]\nid = "e"\ndetect = ["email"]\naction = "redact"\n', tools="t")
+    with pytest.raises(Denied) as caught:
+        async with guard.run() as run:
+            await run.tool("t", arguments, echo)
+    assert (caught.value.code, caught.value.tools) == ("REDACTION_FAILED", ())
+
+
+def test_an_async_task_of_a_sync_run_can_run_an_async_tool():
+    results = []
+
+    async def task():
+        results.append(run.tool("t", 1, echo_async).value)
+
+    with Guard(tools="t").run() as run:
+        run.start_soon(task)
+    assert results == [1]
+
+
+async def test_a_decorator_around_a_generator_tool_never_gets_a_truncated_result():
+    guard = Guard(max_event_bytes=2000)
+
+    @guard.tool
+    def rows():
+        yield from ["a" * 100] * 100
+
+    counted = functools.wraps(rows)(lambda: len(list(rows())))
+    with pytest.raises(EventTooLarge):
+        async with guard.run() as run:
+            await run.tool("rows", {}, counted)
+
+
+async def test_an_async_tool_under_a_sync_decorator_is_still_async():
+    async def refund(amount):
+        return amount
+
+    governed = Guard().tool(functools.wraps(refund)(lambda amount: refund(amount)))
+    assert await governed(5) == 5

@@ -278,7 +278,8 @@ def test_observe_mode_only_records_but_keeps_the_built_in_rule():
     rules.append({"id": "broken", "when": "facts.none", "action": "deny"})
     chosen = Policy.from_table({"mode": "Observe", "rule": rules})
     decision = chosen.decide(answer("x"))
-    assert (decision.verdict, len(decision.rules), chosen.needs_store) == ("observe", 4, False)
+    assert (decision.verdict, len(decision.rules)) == ("observe", 4)
+    chosen.check_store(False)  # An observed review rule needs no store.
     assert {it.action for it in decision.findings} == {"observe"}
     assert verdict(chosen, KEY) == "deny"
 
