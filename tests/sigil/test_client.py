@@ -123,8 +123,9 @@ def test_a_forgotten_client_leaves_no_connection(sigil, monkeypatch):
 
 def test_a_forked_child_and_a_quiet_exit(sigil):
     script = f"""
-import asyncio, os
+import asyncio, os, warnings
 from streamguard.sigil import Intent, SigilClient
+warnings.filterwarnings("ignore", "This process")  # Python 3.12 warns of any fork beside threads.
 client = SigilClient("dummy", {sigil.url!r})
 ask = lambda: asyncio.run(client.check_intent(Intent("bash"))).allowed
 assert ask()
