@@ -8,6 +8,9 @@ from .event import Channel, Event
 
 Verdict = Literal["allow", "observe", "warn", "redact", "review", "reject", "deny"]
 
+REDACTED = "[REDACTED]"
+"""What stands in place of a redacted match."""
+
 STRICTNESS: Mapping[Verdict, int] = {name: rank for rank, name in enumerate(get_args(Verdict))}
 
 

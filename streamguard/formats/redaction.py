@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ..core import jsonio
+from ..core.decision import REDACTED
 from ..core.errors import IncompleteOutput
 from ..core.event import Channel, Event
 from .format import Format
@@ -16,8 +17,6 @@ from .reading import CannotRedact, Reader
 from .text import mend
 from .trace import Piece, Trace
 from .transcript import Transcript
-
-MARK = "[REDACTED]"
 
 Edits = Mapping[tuple[Channel, str], Sequence[tuple[int, int]]]
 _Change = tuple[int, int, str]
@@ -47,6 +46,10 @@ def redact(
         where = "a tool's name" if in_name else "a field that we do not know"
         raise CannotRedact(f"a match lies in {where}, which cannot be rewritten safely")
     return result
+
+
+def redact_text(text: str, spans: Iterable[tuple[int, int]]) -> str:
+    return _apply(text, _merged(text, spans))
 
 
 def _strings(reader: Reader, body: bytes) -> set[tuple[Channel, str]]:
@@ -109,9 +112,9 @@ def _merged(text: str, spans: Iterable[tuple[int, int]]) -> list[_Change]:
     merged: list[_Change] = []
     for start, end in sorted((max(start, 0), min(end, len(text))) for start, end in spans):
         if merged and start < merged[-1][1]:
-            merged[-1] = merged[-1][0], max(end, merged[-1][1]), MARK
+            merged[-1] = merged[-1][0], max(end, merged[-1][1]), REDACTED
         elif start < end:
-            merged.append((start, end, MARK))
+            merged.append((start, end, REDACTED))
     return merged
 
 

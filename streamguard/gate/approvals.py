@@ -11,7 +11,7 @@ from ..core.context import RunState, new_id
 from ..core.decision import Decision
 from ..core.errors import ConfigError, ReviewError, ReviewPending
 from ..core.event import Event
-from ..core.records import Review, ReviewStore
+from ..core.records import Review, ReviewStore, Store
 from .chain import Ruling, combine
 from .gate import Gate, attach
 
@@ -28,9 +28,13 @@ class Claim:
 
 
 def review_store(gate: Gate) -> ReviewStore:
-    if gate.store.reviews is None:
+    return reviews_in(gate.store)
+
+
+def reviews_in(store: Store) -> ReviewStore:
+    if store.reviews is None:
         raise ConfigError('reviews need a durable store, such as store="sqlite:///streamguard.db"')
-    return gate.store.reviews
+    return store.reviews
 
 
 async def hold_for_review(

@@ -13,15 +13,13 @@ import anyio
 
 from ..core import waiting, workers
 from ..core.context import authorizing
-from ..core.decision import STRICTNESS, Authorizer, Decision
+from ..core.decision import REDACTED, STRICTNESS, Authorizer, Decision
 from ..core.errors import ConfigError, GovernedCallInAuthorizer
 from ..core.event import Channel, Event
 from ..policy import Policy
 
 Edits = dict[tuple[Channel, str], list[tuple[int, int]]]
 """The spans to redact in each of an event's strings."""
-
-REDACTED = "[REDACTED]"
 
 
 @dataclass(slots=True)

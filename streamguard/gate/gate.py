@@ -151,7 +151,7 @@ class Gate:
             decision.rules,
             policy_hash=decision.policy_hash or self.chain.policy.hash,
             usage=None if event.tool else event.usage.to_dict(),
-            model=_shown_name(event.model),
+            model=telemetry.plain_name(event.model),
             tool=_shown_tool(event, decision),
             framework=event.framework,
             fail_open=decision.fail_open,
@@ -200,11 +200,6 @@ _LOGGED = (
     *("verdict", "code", "kind", "task_id", "rules", "policy_hash", "model", "tool", "usage"),
     *("framework", "review_id", "fail_open"),
 )
-_PLAIN_NAME = re.compile(r"[\w.:/@-]{1,200}")
-
-
-def _shown_name(name: str | None) -> str | None:
-    return name if name and _PLAIN_NAME.fullmatch(name) else None
 
 
 def _shown_tool(event: Event, decision: Decision) -> str | None:
@@ -212,7 +207,7 @@ def _shown_tool(event: Event, decision: Decision) -> str | None:
     for finding in decision.findings:
         if finding.channel == "tool_name" and finding.span:
             return None
-    return _shown_name(event.tool.name) if event.tool else None
+    return telemetry.plain_name(event.tool.name) if event.tool else None
 
 
 def _as_redaction(decision: Decision) -> Decision:

@@ -3,9 +3,9 @@
 import time
 
 from ..core import waiting
-from ..core.errors import ConfigError, ReviewError
+from ..core.errors import ReviewError
 from ..core.records import Review, ReviewState, ReviewStore, Store
-from .approvals import load
+from .approvals import load, reviews_in
 
 _POLL_SECONDS = 0.1
 
@@ -16,9 +16,7 @@ class Reviews:
 
     @property
     def _reviews(self) -> ReviewStore:
-        if self._store.reviews is None:
-            raise ConfigError('reviews need a durable store, such as store="sqlite:///reviews.db"')
-        return self._store.reviews
+        return reviews_in(self._store)
 
     async def list(
         self, state: ReviewState | None = "pending", *, task_id: str | None = None, limit: int = 100

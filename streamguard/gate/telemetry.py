@@ -45,7 +45,7 @@ def model_call(request: ModelRequest, task_id: str) -> AbstractContextManager[ob
     """A span from admission to release."""
     if (tracer := _tracer()) is None:
         return _NOTHING
-    kind, model = request.format, _plain(request.info.model)
+    kind, model = request.format, plain_name(request.info.model)
     operation = "generate_content" if kind and kind.name == "gemini" else "chat"
     provider = kind and (kind.provider or kind.name)
     attributes = {
@@ -91,7 +91,7 @@ def is_tracing() -> bool:
 def note_usage(usage: Usage) -> None:
     if (span := _own_span.get()) is not None:
         attributes = {
-            "gen_ai.response.model": _plain(usage.model),
+            "gen_ai.response.model": plain_name(usage.model),
             "gen_ai.usage.input_tokens": usage.input_tokens,
             "gen_ai.usage.output_tokens": usage.output_tokens,
             "streamguard.usage.estimated": usage.estimated,
@@ -159,5 +159,6 @@ def _known(attributes: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in attributes.items() if value is not None}
 
 
-def _plain(name: str | None) -> str | None:
+def plain_name(name: str | None) -> str | None:
+    """A model's or tool's name, if it is fit for a span, a log line or a record."""
     return name if name and _PLAIN_NAME.fullmatch(name) else None

@@ -5,15 +5,15 @@ import enum
 import hashlib
 import math
 import sys
-from collections.abc import Iterable, Mapping, MappingView, Sequence, Set
+from collections.abc import Mapping, MappingView, Sequence, Set
 from decimal import Decimal
 from types import MemberDescriptorType
 from typing import Any
 
 from ..core.errors import ConfigError
 from ..core.event import Channel
-from ..formats import CannotRedact
-from .chain import REDACTED, Edits
+from ..formats import CannotRedact, redact_text
+from .chain import Edits
 
 LOSSY = object()
 
@@ -137,14 +137,4 @@ def redact_json(value: Any, channel: Channel, edits: Edits) -> Any:
         return [redact_json(item, channel, edits) for item in value]
     text = str(value)
     spans = edits.get((channel, text))
-    return _cut(text, spans) if spans else value
-
-
-def _cut(text: str, spans: Iterable[tuple[int, int]]) -> str:
-    pieces: list[str] = []
-    done = 0
-    for start, end in sorted(spans):
-        if start >= done:
-            pieces += (text[done:start], REDACTED)
-        done = max(done, end)
-    return "".join(pieces) + text[done:]
+    return redact_text(text, spans) if spans else value

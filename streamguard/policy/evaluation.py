@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import accumulate, islice
 
 from ..core import jsonio
-from ..core.decision import Finding
+from ..core.decision import REDACTED, Finding
 from ..core.event import Channel, Event, ToolCall
 from .folding import Span
 from .matchers import Matcher, TooSlow
@@ -16,7 +16,6 @@ from .turns import taking_turns
 
 MAX_FINDINGS = 1000
 """Per rule and matcher. A redact rule has no cap, because each finding is an edit."""
-_MARKER = "[REDACTED]"
 
 
 @dataclass(slots=True)
@@ -136,7 +135,7 @@ class Evaluation:
             spans = (span for span in spans if not rule.ignore.match(written[slice(*span)]))
         if rule.action != "redact":
             spans = islice(spans, MAX_FINDINGS)
-        elif _MARKER in written:
+        elif REDACTED in written:
             spans = (span for span in spans if not _in_a_marker(written, *span))
         for start, end in merged(spans):
             at = bisect_right(starts, start) - 1
@@ -172,5 +171,5 @@ def _whole(rule: Rule, part: _Part) -> Finding:
 
 def _in_a_marker(text: str, start: int, end: int) -> bool:
     """The rewritten text is checked again, and its marker must not call for another redaction."""
-    reach = len(_MARKER)
-    return text.find(_MARKER, max(0, end - reach), start + reach) >= 0
+    reach = len(REDACTED)
+    return text.find(REDACTED, max(0, end - reach), start + reach) >= 0
