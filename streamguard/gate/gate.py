@@ -152,7 +152,7 @@ class Gate:
             policy_hash=decision.policy_hash or self.chain.policy.hash,
             usage=None if event.tool else event.usage.to_dict(),
             model=telemetry.plain_name(event.model),
-            tool=_shown_tool(event, decision),
+            tool=self._shown_tool(event, decision),
             framework=event.framework,
             fail_open=decision.fail_open,
             remote_records=decision.remote_records,
@@ -179,6 +179,18 @@ class Gate:
             observer(evidence)
         return decision_id
 
+    def _shown_tool(self, event: Event, decision: Decision) -> str | None:
+        """A model writes the name that a glob declares, so it may be the very text at fault."""
+        if event.tool is None:
+            return None
+        if any(each.channel == "tool_name" and each.span for each in decision.findings):
+            return None
+        name = event.tool.name
+        denied = decision.verdict == "deny" and name not in self._tool_names
+        if denied and any(glob.match(name) for glob in self._tool_globs):
+            return None
+        return telemetry.plain_name(name)
+
     async def deny(
         self, run: RunState, event: Event, decision: Decision, review: Review | None = None
     ) -> NoReturn:
@@ -200,14 +212,6 @@ _LOGGED = (
     *("verdict", "code", "kind", "task_id", "rules", "policy_hash", "model", "tool", "usage"),
     *("framework", "review_id", "fail_open"),
 )
-
-
-def _shown_tool(event: Event, decision: Decision) -> str | None:
-    """A model writes the name that a glob declares, so it may be the very text that matched."""
-    for finding in decision.findings:
-        if finding.channel == "tool_name" and finding.span:
-            return None
-    return telemetry.plain_name(event.tool.name) if event.tool else None
 
 
 def _as_redaction(decision: Decision) -> Decision:

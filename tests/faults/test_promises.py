@@ -35,6 +35,14 @@ async def test_a_tool_name_that_matched_is_not_logged(configured, caplog):
     assert "codename" in caplog.text and MARKER not in caplog.text
 
 
+async def test_a_tool_name_that_drew_a_warning_is_not_logged(configured, caplog):
+    with caplog.at_level(logging.INFO, "streamguard"):
+        async with configured(rule("warn"), tools=["*"]).run() as run:
+            await run.tool(f"find_{MARKER}", {}, lambda context: None)
+    warnings = [it.getMessage() for it in caplog.records if it.levelno == logging.WARNING]
+    assert warnings and not any(MARKER in line for line in warnings)
+
+
 async def test_a_tool_gets_only_what_redaction_left(configured):
     given = []
     async with configured(rule("redact"), tools=["send"]).run() as run:

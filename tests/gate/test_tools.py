@@ -10,6 +10,7 @@ import anyio
 import httpx
 import pydantic
 import pytest
+import structlog
 
 from streamguard import (
     ConfigError,
@@ -398,3 +399,12 @@ async def test_an_async_tool_under_a_sync_decorator_is_still_async():
 
     governed = Guard().tool(functools.wraps(refund)(lambda amount: refund(amount)))
     assert await governed(5) == 5
+
+
+@pytest.mark.parametrize(("declared", "logged"), [("*", None), (MARKER, MARKER)])
+async def test_a_denied_tools_name_is_logged_only_if_the_application_wrote_it(declared, logged):
+    with structlog.testing.capture_logs() as logs, pytest.raises(Denied):
+        async with Guard(no_falcon, tools=declared).run() as run:
+            await run.tool(MARKER, {}, echo)
+    structlog.reset_defaults()
+    assert [line.get("tool") for line in logs] == [logged]
