@@ -14,6 +14,11 @@ REDACTED = "[REDACTED]"
 STRICTNESS: Mapping[Verdict, int] = {name: rank for rank, name in enumerate(get_args(Verdict))}
 
 
+def within_marker(text: str, start: int, end: int) -> bool:
+    """Rewritten text is checked again, and a rule for "red" must not redact our own marker."""
+    return text.find(REDACTED, max(0, end - len(REDACTED)), start + len(REDACTED)) >= 0
+
+
 @dataclass(frozen=True, slots=True)
 class Finding:
     """Where a rule matched. It never holds the text."""

@@ -13,7 +13,7 @@ import anyio
 
 from ..core import waiting, workers
 from ..core.context import authorizing
-from ..core.decision import REDACTED, STRICTNESS, Authorizer, Decision
+from ..core.decision import STRICTNESS, Authorizer, Decision, within_marker
 from ..core.errors import ConfigError, GovernedCallInAuthorizer
 from ..core.event import Channel, Event
 from ..policy import Policy
@@ -136,7 +136,7 @@ def _goes_on(ruling: Ruling, latest: Decision) -> bool:
             spans = []
             break
         key = strings[finding.index or 0]
-        if not _within_marker(key[1], *finding.span):
+        if not within_marker(key[1], *finding.span):
             edits.setdefault(key, []).append(finding.span)
     if not spans:
         unplaced = Decision.deny("REDACTION_FAILED", "an authorizer did not say what to redact")
@@ -144,11 +144,6 @@ def _goes_on(ruling: Ruling, latest: Decision) -> bool:
         return False
     ruling.edits = edits or None
     return not edits
-
-
-def _within_marker(text: str, start: int, end: int) -> bool:
-    """A rule for "red" or `[A-Z]+` also matches our own marker, which hides nothing."""
-    return text.find(REDACTED, max(0, end - len(REDACTED)), start + len(REDACTED)) >= 0
 
 
 def _failure(name: str, error: BaseException, policy_hash: str | None = None) -> Decision:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import accumulate, islice
 
 from ..core import jsonio
-from ..core.decision import REDACTED, Finding
+from ..core.decision import REDACTED, Finding, within_marker
 from ..core.event import Channel, Event, ToolCall
 from .folding import Span
 from .matchers import Matcher, TooSlow
@@ -136,7 +136,7 @@ class Evaluation:
         if rule.action != "redact":
             spans = islice(spans, MAX_FINDINGS)
         elif REDACTED in written:
-            spans = (span for span in spans if not _in_a_marker(written, *span))
+            spans = (span for span in spans if not within_marker(written, *span))
         for start, end in merged(spans):
             at = bisect_right(starts, start) - 1
             # A private key that is given as a list of lines crosses several strings.
@@ -167,9 +167,3 @@ def _whole(rule: Rule, part: _Part) -> Finding:
     if rule.tools is None or part.call is None or not part.call.name:
         return Finding(rule.id, rule.action)
     return Finding(rule.id, rule.action, "tool_name", part.indexes[0])
-
-
-def _in_a_marker(text: str, start: int, end: int) -> bool:
-    """The rewritten text is checked again, and its marker must not call for another redaction."""
-    reach = len(REDACTED)
-    return text.find(REDACTED, max(0, end - reach), start + reach) >= 0
